@@ -1,0 +1,1 @@
+"""Run, check, time and break collective-communication executors without an accelerator."""

@@ -1,0 +1,1 @@
+"""Machines: topologies, links, memory and element types."""

@@ -1,0 +1,68 @@
+"""Element types and reductions. Their codes are what the task table stores."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import unknown
+
+
+class ElementType(NamedTuple):
+    code: int
+    name: str
+    numpy_name: str
+    size_bytes: int
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.numpy_name
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        return _numpy_dtype(self.numpy_name)
+
+
+ELEMENT_TYPES = (
+    ElementType(0, "int8", "int8", 1),
+    ElementType(1, "int16", "int16", 2),
+    ElementType(2, "int32", "int32", 4),
+    ElementType(3, "int64", "int64", 8),
+    ElementType(4, "uint8", "uint8", 1),
+    ElementType(5, "fp16", "float16", 2),
+    ElementType(6, "bf16", "bfloat16", 2),
+    ElementType(7, "fp32", "float32", 4),
+    ElementType(8, "fp64", "float64", 8),
+)
+REDUCTIONS = ("sum", "prod", "max", "min")
+UFUNCS = (np.add, np.multiply, np.maximum, np.minimum)
+
+_BY_NAME = {name: element for element in ELEMENT_TYPES for name in (element.name, element.numpy_name)}
+# As nccl-tests and hccl_test spell them.
+_BY_NAME |= {"half": _BY_NAME["fp16"], "float": _BY_NAME["fp32"], "double": _BY_NAME["fp64"], "bfp16": _BY_NAME["bf16"]}
+
+
+@functools.cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # slow to import, and most runs never need it
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def element_type(name: object) -> ElementType:
+    """Look a type up by Rankloom's name, NumPy's name or a NumPy dtype."""
+    if isinstance(name, ElementType):
+        return name
+    spelling = str(getattr(name, "__name__", name)).strip().lower()
+    if spelling not in _BY_NAME:
+        raise unknown("element type", spelling, (element.name for element in ELEMENT_TYPES))
+    return _BY_NAME[spelling]
+
+
+def reduction_code(name: str) -> int:
+    spelling = str(name).strip().lower()
+    if spelling not in REDUCTIONS:
+        raise unknown("reduction", name, REDUCTIONS)
+    return REDUCTIONS.index(spelling)

@@ -1,0 +1,55 @@
+"""Ranks placed on a machine."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .errors import UsageError
+from .machine import Level, Machine
+
+MAX_RANKS = 16_384
+
+
+class Place(NamedTuple):
+    super_pod: int
+    server: int
+    device: int
+
+
+@dataclass(frozen=True, eq=False)
+class Topology:
+    name: str
+    machine: Machine
+    places: tuple[Place, ...]
+
+    @classmethod
+    def filled(cls, machine: Machine, ranks: int, name: str | None = None) -> "Topology":
+        """`ranks` ranks that fill the machine's servers in order."""
+        if not 1 <= ranks <= MAX_RANKS:
+            raise UsageError(f"a topology has from 1 to {MAX_RANKS:,} ranks, not {ranks:,}")
+        per_server, per_pod = machine.ranks_per_server or ranks, machine.servers_per_super_pod or ranks
+        places = (Place(rank // per_server // per_pod, *divmod(rank, per_server)) for rank in range(ranks))
+        return cls(name or f"{machine.name}:{ranks}", machine, tuple(places))
+
+    @property
+    def size(self) -> int:
+        return len(self.places)
+
+    @functools.cached_property
+    def servers(self) -> tuple[tuple[int, ...], ...]:
+        """The ranks of each server. Servers are numbered from 0 in the order of their lowest rank."""
+        members: dict[int, list[int]] = {}
+        for rank, place in enumerate(self.places):
+            members.setdefault(place.server, []).append(rank)
+        return tuple(map(tuple, members.values()))
+
+    def groups(self, level: Level) -> list[int]:
+        """Each rank's group at a level, as small numbers."""
+
+        def key(place: Place) -> object:
+            if isinstance(level.within, int):
+                return place.server, place.device // level.within
+            return {"server": place.server, "super_pod": place.super_pod, "cluster": 0}[level.within]
+
+        numbers: dict[object, int] = {}
+        return [numbers.setdefault(key(place), len(numbers)) for place in self.places]

@@ -1,0 +1,1 @@
+"""Options, target lookup and results: what each action does, whoever asks for it."""

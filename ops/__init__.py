@@ -1,0 +1,1 @@
+"""What executors are written with, and the executors that ship with Rankloom."""

@@ -1,0 +1,1 @@
+"""Operators that overlap compute with communication."""

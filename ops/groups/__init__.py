@@ -1,0 +1,1 @@
+"""Groups, whole programs and graph mode."""

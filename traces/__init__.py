@@ -1,0 +1,1 @@
+"""Views of an execution: Chrome trace, critical path, report page."""
