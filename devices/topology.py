@@ -10,6 +10,11 @@ from .machine import Level, Machine
 MAX_RANKS = 16_384
 
 
+def require_rank_count(ranks: int) -> None:
+    if not 1 <= ranks <= MAX_RANKS:
+        raise UsageError(f"a topology has from 1 to {MAX_RANKS:,} ranks, not {ranks:,}")
+
+
 class Place(NamedTuple):
     super_pod: int
     server: int
@@ -25,8 +30,7 @@ class Topology:
     @classmethod
     def filled(cls, machine: Machine, ranks: int, name: str | None = None) -> "Topology":
         """`ranks` ranks that fill the machine's servers in order."""
-        if not 1 <= ranks <= MAX_RANKS:
-            raise UsageError(f"a topology has from 1 to {MAX_RANKS:,} ranks, not {ranks:,}")
+        require_rank_count(ranks)
         per_server, per_pod = machine.ranks_per_server or ranks, machine.servers_per_super_pod or ranks
         places = (Place(rank // per_server // per_pod, *divmod(rank, per_server)) for rank in range(ranks))
         return cls(name or f"{machine.name}:{ranks}", machine, tuple(places))

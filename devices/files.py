@@ -1,0 +1,135 @@
+"""Reading and writing users' files, and showing their text."""
+
+import contextlib
+import io
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from .errors import UsageError
+from .units import format_size
+
+PathLike = str | os.PathLike[str]
+
+# Control characters less tab and newline, line separators, direction overrides, and lone surrogates.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """`text` with control characters escaped, so that it cannot steer a terminal. Newlines and tabs stay."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def read_text(path: PathLike, what: str, limit_bytes: int) -> str:
+    """The text of a UTF-8 file or pipe, with no byte order mark and with "\\n" for every line end.
+
+    `what` names the kind of file in messages: "rank table", say.
+    """
+    with _refusing(f"cannot read {what} {path}"), Path(path).open("rb") as file:
+        content = file.read(limit_bytes + 1) if os.fstat(file.fileno()).st_size <= limit_bytes else None
+    if content is None or len(content) > limit_bytes:
+        raise UsageError(f"{what} {path} is larger than the limit of {format_size(limit_bytes)}")
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{what} {path} is not UTF-8 text (line {line}); save it as UTF-8") from None
+
+
+def require_writable(path: PathLike) -> None:
+    """Refuse a path that `replacing` could not write. Call it before the work starts; it changes nothing."""
+    with _refusing(f"cannot write {path}"):
+        if _is_replaceable(path):
+            draft = _draft_beside(_resolved(path))
+            draft.touch(exist_ok=False)
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """Yield a binary file that takes the place of `path` once the block ends without an exception.
+
+    A symbolic link is followed, and an old file's permissions are kept. What cannot be replaced
+    (standard output, a pipe, a device) is written directly.
+    """
+    require_writable(path)
+    try:
+        with _replacement(_resolved(path)) if _is_replaceable(path) else _open_in_place(path) as file:
+            yield file
+    except BrokenPipeError:
+        raise  # the reader has seen enough, as with `| head`: not bad input
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {_reason(error)}") from None
+
+
+@contextlib.contextmanager
+def _replacement(target: Path) -> Iterator[BinaryIO]:
+    draft = _draft_beside(target)
+    try:
+        with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open_in_place(path: PathLike) -> BinaryIO:
+    descriptor = _own_descriptor(Path(path).stat())
+    if descriptor is None:
+        return Path(path).open("wb")
+    # Opening /dev/stdout anew would truncate a file that the shell has redirected it to.
+    sys.stdout.flush()
+    return os.fdopen(os.dup(descriptor), "wb")
+
+
+def _is_replaceable(path: PathLike) -> bool:
+    """True for a new or ordinary file, False for a stream. Raises for what cannot be written at all."""
+    if Path(path).is_dir() or os.fspath(path).endswith(os.sep):
+        raise OSError("it is a folder; name a file")
+    try:
+        status = Path(path).stat()
+    except FileNotFoundError:
+        if not _resolved(path).parent.is_dir():
+            raise OSError(f"there is no folder {_resolved(path).parent}") from None
+        return True
+    if _own_descriptor(status) is not None:
+        return False
+    if not os.access(path, os.W_OK):
+        raise OSError("it is read-only")
+    return stat.S_ISREG(status.st_mode)
+
+
+def _own_descriptor(status: os.stat_result) -> int | None:
+    """1 or 2 if this is the process's standard output or error."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(status, os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def _resolved(path: PathLike) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _draft_beside(target: Path) -> Path:
+    return target.with_name(f".rankloom-{os.urandom(8).hex()}.tmp")
+
+
+def _reason(error: Exception) -> str:
+    reason = getattr(error, "strerror", None) or str(error)
+    return reason[:1].lower() + reason[1:]
+
+
+@contextlib.contextmanager
+def _refusing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # ValueError: a null byte in the path
+        raise UsageError(f"{action}: {_reason(error)}") from None
