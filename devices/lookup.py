@@ -91,6 +91,8 @@ def _exists(path: str) -> bool:
 
 def _parse(text: str, name: str, soc: str | None, ranks: int | None) -> Topology:
     soc = _soc_name(soc)
+    if not text.strip():
+        raise UsageError(f"topology file {name} is empty")
     is_table = text.lstrip().startswith(("{", "/")) or name.lower().endswith(".json")
     try:
         return _from_table(text, name, soc, ranks) if is_table else _matching(_from_toml(text, name, ranks), soc)

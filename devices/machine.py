@@ -12,6 +12,7 @@ MAX_LEVELS = 8
 MIN_RATE = 1e-3
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Name = Annotated[str, msgspec.Meta(min_length=1)]
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 
@@ -47,7 +48,7 @@ class Level(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     and one in, which all its peers share; levels with the same `link` name share those ports too.
     """
 
-    link: str
+    link: Name
     #: A number of neighbouring devices within a server, or one of the larger units.
     within: Annotated[int, msgspec.Meta(ge=2, le=2**40)] | Literal["server", "super_pod", "cluster"]
     sharing: Literal["pair", "port"]
@@ -71,7 +72,7 @@ class Level(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
 
 
 class Machine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    name: str
+    name: Name
     #: 0 puts every rank in one server, or every server in one super pod.
     ranks_per_server: Number = 0
     servers_per_super_pod: Number = 0

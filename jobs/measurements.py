@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..devices.elements import ElementType, element_type
 from ..devices.errors import UsageError, unknown
-from ..devices.files import PathLike, read_text
+from ..devices.files import PathLike, plain, read_text
 from ..devices.lookup import PRESETS, preset
 from ..devices.topology import MAX_RANKS, require_rank_count
 from ..devices.units import parse_size
@@ -198,10 +198,10 @@ def _runs(lines: list[str]) -> Iterator[_Run]:
 
 
 def _log_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
-    """Numbered lines in lower case, with a shell command's continuation lines joined."""
+    """Numbered lines in lower case, less NCCL's chatter, and with a shell command's continuation lines joined."""
     held = ""
     for number, text in enumerate(lines, 1):
-        line = (held + text)[:MAX_LINE_CHARACTERS].rstrip().lower()
+        line = (held + text)[:MAX_LINE_CHARACTERS].lower().partition(" nccl info ")[0].rstrip()
         held = line[:-1] if line.endswith("\\") else ""
         if line and not held:
             yield number, line
@@ -253,7 +253,7 @@ def _why_none(lines: list[str]) -> str:
         return "it is empty"
     for number, line in numbered:
         if _FAILURE.search(line) and not _NCCL_HEADER.search(line):
-            return f"the run failed (line {number}: {lines[number - 1].strip()[:200]})"
+            return f"the run failed (line {number}: {plain(lines[number - 1].strip()[:200])})"
     if any(_OPENING.search(line) or _NCCL_HEADER.search(line) for _, line in numbered):
         return "the log ends before the first row with a size and a time"
     return "it has no rows of nccl-tests or hccl_test, and no CSV header with size_bytes and time_us"
@@ -328,6 +328,8 @@ def _csv_rows(lines: list[str], header: _Header) -> Iterator[tuple[int, list[str
                 continue
             if any(cells[len(header.headings) :]):
                 raise csv.Error("it has more cells than the header; put quotes round a number with a comma in it")
+            if cells[0].lower().rstrip(":") in ("total", "sum", "average", "mean"):
+                raise csv.Error(f"{cells[0]!r} is not a measurement; remove the row")
             yield first + reader.line_num, cells
     except csv.Error as error:
         raise UsageError(f"line {first + reader.line_num}: {error}") from None

@@ -161,10 +161,11 @@ def test_csv_s_optional_columns():
         (CSV.replace("1234.75", "-1"), "line 3: time '-1'"),
         (CSV.replace("1048576", "1.05E+06"), "line 3: .*not a size"),
         (CSV.replace("all_gather", "all_gahter"), "did you mean 'all_gather'"),
+        (CSV + "Total,,1049600,1247.25", "line 4: 'Total' is not a measurement"),
         ("size;time_us\n8;1,234", "thousands or decimals"),
         ("size,time_us,topology,ranks\n8,1,a3:16,8", "does not have 8 ranks"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_refusals_name_the_cause(text, cause):
     with pytest.raises(UsageError, match=f"pasted.*{cause}"):

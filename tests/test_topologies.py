@@ -122,6 +122,7 @@ def test_content_is_parsed_without_opening_its_name(box):
         ("ranks_per", "format_version = 2\nfuture = 1\nranks_per", "format_version 2 is newer"),
         ("ranks_per", "ranks = 0\nranks_per", "from 1 to"),
         ("ranks_per", "ranks = 'many'\nranks_per", "whole number"),
+        ('"bridge"', '""', r"levels\[0\].link"),
         ("copy_gbps", "copy_gpbs", "did you mean 'copy_gbps'"),
         ("bandwidth_gbps = 200", "bandwidth = 200", "did you mean 'bandwidth_gbps'"),
         ("200", "-200", r"levels\[0\].bandwidth_gbps"),
@@ -139,6 +140,11 @@ def test_content_is_parsed_without_opening_its_name(box):
 def test_bad_files(old, new, cause):
     with pytest.raises(UsageError, match=f"topology file box.toml: .*{cause}"):
         parse_topology(BOX.replace(old, new), "box.toml")
+
+
+def test_an_empty_file_is_called_empty():
+    with pytest.raises(UsageError, match="is empty"):
+        parse_topology("\n", "box.toml")
 
 
 def test_at_most_eight_levels():
