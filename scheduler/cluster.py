@@ -1,0 +1,289 @@
+"""The scheduler: a table, its timeline, and the Trio task that moves time when every host is waiting."""
+
+import contextlib
+import functools
+import heapq
+import inspect
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import Any, Self
+
+import trio
+
+from ..devices.errors import Undecidable, UsageError
+from ..devices.topology import Topology
+from .controls import Command
+from .effects import Effects, Memory
+from .handles import Buffer, Signal
+from .hosts import Host, Hosts, StreamError, Waiter, sole
+from .known import KnownValues
+from .lives import Job, Lives, TaskFailure
+from .rows import NEVER_PS, NONE, PS_PER_US, Kind, Option
+from .state import Outcome, Pause, Phase
+from .stream import Stream
+from .table import HostWait, TaskTable
+from .timeline import DEFAULT_TIMEOUT_S, Timeline
+
+Body = Callable[[], Awaitable[object]]
+_HOW_IT_STOPPED = {Outcome.FAILED: "failed", Outcome.TIMED_OUT: "timed out", Outcome.KILLED: "died with its rank"}
+
+
+class NeedsData(Undecidable):
+    """Control depends on values that only a run with data has."""
+
+    @property
+    def where(self) -> str:
+        return str(self).partition(": control")[0]
+
+
+class Cluster:
+    """Make one with `Cluster.open`."""
+
+    def __init__(
+        self, nursery: trio.Nursery, topology: Topology, *, data: bool, timed: bool, seed: int, timeout_s: float
+    ) -> None:
+        self.topology = topology
+        self.table = TaskTable(topology)
+        self.timeline = Timeline(self.table, timed=timed, seed=seed, timeout_s=timeout_s)
+        self.hosts = Hosts()
+        self.lives = Lives(self.timeline, self.hosts, nursery)
+        self.memory = Memory(self.table) if data else None
+        self.streams: list[Stream] = []
+        #: Each rank's activated sub streams.
+        self.activated: list[set[Stream]] = [set() for _ in range(topology.size)]
+        self.on_failure: list[Callable[[TaskFailure], object]] = []
+        #: What to do when a task marked WATCH completes.
+        self.on_completion: dict[int, list[Callable[[], None]]] = {}
+        #: What a task's function raised.
+        self.errors: dict[int, Exception] = {}
+        #: When each rank that was killed died, in ps.
+        self.deaths: dict[int, int] = {}
+        #: Sites at which what was queued came to depend on the order of this one run, and how.
+        self.order_dependent: list[tuple[int, str]] = []
+        self._nursery = nursery
+        self._effects = Effects(self.timeline, self.memory or KnownValues(self.table))
+        self._alarms: list[tuple[int, int, Callable[[], None], Callable[[], bool]]] = []
+        self._alarm_numbers = itertools.count()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(
+        cls,
+        topology: Topology,
+        *,
+        data: bool = True,
+        timed: bool = True,
+        seed: int = 0,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> AsyncIterator[Self]:
+        """Leaving the block ends every Trio task of the cluster. Tasks that nobody has waited for never run."""
+        try:
+            async with trio.open_nursery() as nursery:
+                cluster = cls(nursery, topology, data=data, timed=timed, seed=seed, timeout_s=timeout_s)
+                nursery.start_soon(cluster._drive, name="timeline")
+                yield cluster
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            if (error := sole(group)) is group:
+                raise
+            raise error from error.__cause__
+
+    def dismantle(self) -> None:
+        """Break the cycles of a closed cluster, so that its arrays go with their last reader, not at a collection."""
+        self.timeline.on_load.clear()
+        vars(self).clear()
+
+    @property
+    def now_us(self) -> float:
+        return self.timeline.now_ps / PS_PER_US
+
+    # What hosts call
+
+    async def serve(self, jobs: Sequence[tuple[Host, Body]]) -> None:
+        """Run bodies as hosts, started in order, to their ends. A UsageError is raised; others stay on their host."""
+        waiting, refusals = iter(jobs), list[UsageError]()
+
+        async def serve_next() -> None:
+            # Trio starts these tasks in any order, so each takes its job only when it runs.
+            host, body = next(waiting)
+            if refusals:
+                return self.hosts.leave()
+            if host.rank is not None:
+                trio.lowlevel.current_task().name = f"rank {host.rank}'s executor"
+            await self.hosts.serve(host, body)
+            if isinstance(host.error, UsageError):
+                refusals.append(host.error)
+                nursery.cancel_scope.cancel()
+
+        with self.hosts.delegating(len(jobs)):
+            async with trio.open_nursery() as nursery:
+                for _ in jobs:
+                    nursery.start_soon(serve_next)
+        if refusals:
+            raise refusals[0]
+
+    async def settle(self) -> None:
+        """Run until nothing more can happen."""
+        await self.hosts.park(NONE, NONE, outsider=False, then=None)
+
+    async def synchronize(self, stream: Stream, site: int, limit_ps: int | None) -> None:
+        def watch(waiter: Waiter) -> None:
+            if self.lives.state(stream) == "failed":
+                self.hosts.release(waiter, StreamError(f"{stream} has failed; clear or abort it first"))
+            elif limit_ps:
+                late = StreamError(f"{stream} was still busy after {limit_ps / PS_PER_US:g} µs")
+                release = functools.partial(self.hosts.release, waiter, late)
+                self.call_at(self.timeline.now_ps + limit_ps, release, lambda: waiter in self.hosts.waiters)
+
+        task, host = stream.queue(site, Kind.SYNCHRONIZE), self.hosts.current
+        await self.hosts.park(stream.id, task, outsider=True, then=watch)
+        if host and host.rank is not None and self.timeline.steps[task]["outcome"] == Outcome.DONE:
+            self.table.host_waits.append(HostWait(host.rank, task, len(self.table)))
+
+    def activate(self, main: Stream, sub: Stream, site: int) -> None:
+        if self.table.stream_numbers[sub.id] and sub not in self.activated[sub.rank]:
+            if self.lives.state(sub) in ("failed", "closed"):
+                raise UsageError(f"{sub} cannot be activated: it is {sub.state}")
+            main.queue(site, Kind.ACTIVATE, ref=sub.id)
+            self.activated[sub.rank].add(sub)
+
+    def deactivate(self, sub: Stream) -> None:
+        """Take a stream out of its rank's activated set. It finishes the task that it is in, and holds the rest."""
+        self.activated[sub.rank].discard(sub)
+        self.timeline.load()
+        self.timeline.streams[sub.id]["active"] = False
+
+    def reset_signals(self, signals: Iterable[Signal]) -> None:
+        for signal in signals:
+            self.timeline.command(Command.RESET, signal.id)
+
+    def kill(self, rank: int) -> None:
+        self.deaths[rank] = self.timeline.now_ps
+        for stream, its_rank in enumerate(self.table.stream_ranks):
+            if its_rank == rank:
+                self.timeline.command(Command.KILL, stream)
+
+    def call_at(self, time_ps: int, function: Callable[[], None], wanted: Callable[[], bool] = lambda: True) -> None:
+        """Call `function` at a virtual time, unless it is no longer `wanted`."""
+        heapq.heappush(self._alarms, (time_ps, next(self._alarm_numbers), function, wanted))
+
+    # Moving time
+
+    async def _drive(self) -> None:
+        while True:
+            await self.hosts.until_time_may_move()
+            while self._alarms and not self._alarms[0][3]():
+                heapq.heappop(self._alarms)
+            pause, news = self.timeline.advance(self._alarms[0][0] if self._alarms else NEVER_PS)
+            jobs: list[Job] = []
+            if self.memory:
+                jobs = [(effect[2][4], self._effects.apply, effect) for effect in self._effects.take()]
+            for task in news:
+                self._hear(task, jobs)
+            await self.lives.carry_out(jobs)
+            if pause == Pause.BUDGET:
+                await trio.lowlevel.checkpoint()
+            elif pause == Pause.REACHED:
+                heapq.heappop(self._alarms)[2]()
+            elif pause == Pause.HOLDING:
+                self.timeline.command(Command.RELEASE, int((self.timeline.streams["phase"] == Phase.HELD).argmax()))
+            elif pause == Pause.QUIET:
+                self._give_up()
+
+    def _hear(self, task: int, jobs: list[Job]) -> None:
+        outcome, stream = self.timeline.steps[task]["outcome"], int(self.timeline.state.rows[task]["stream"])
+        if outcome == Outcome.STARTED:
+            jobs.append((stream, self._act, task))
+        elif outcome in _HOW_IT_STOPPED:
+            if self.on_failure or len(self.hosts.by_task) > (NONE in self.hosts.by_task):
+                jobs.append((stream, self._report_failure, task))
+        else:
+            if waiter := self.hosts.by_task.get(task):
+                self.hosts.release(waiter)
+            for function in self.on_completion.pop(task, ()):
+                function()
+
+    def _give_up(self) -> None:
+        """Nothing can happen any more: fail the first host that waits for a task, or else wake those that settle."""
+        if stuck := next((waiter for waiter in self.hosts.waiters if waiter.task != NONE), None):
+            name = f"rank {self.table.stream_ranks[stuck.stream]}'s {self.table.stream_name(stuck.stream)}"
+            why = "is stuck for good" if self.timeline.streams[stuck.stream]["active"] else "was never activated"
+            self.hosts.release(stuck, StreamError(f"{name} {why}"))
+        else:
+            for waiter in list(self.hosts.waiters):
+                self.hosts.release(waiter)
+
+    def _report_failure(self, task: int) -> None:
+        row, step = self.timeline.state.rows[task], self.timeline.steps[task]
+        stream, site = int(row["stream"]), self.table.sites[int(row["site"])]
+        rank, name = self.table.stream_ranks[stream], self.table.stream_name(stream)
+        what = f"{Kind(row['kind']).name.lower()} at {site.file}:{site.line} {_HOW_IT_STOPPED[step['outcome']]}"
+        why = f"rank {rank}'s {name} has stopped: its {what}"
+        self.hosts.fail(stream, why)
+        for callback in self.on_failure:
+            callback(TaskFailure(rank, name, int(step["index"]), self.errors.get(task) or StreamError(why)))
+
+    # Tasks that call the host. Each runs in its stream's Trio task.
+
+    def _act(self, task: int) -> None:
+        row = self.timeline.state.rows[task]
+        action, stream = self.table.actions[row["ref"]], int(row["stream"])
+        if row["kind"] == Kind.CALLBACK:
+            self.hosts.expect(1)
+            self._nursery.start_soon(self._call_back, task)
+            return
+        if row["kind"] == Kind.FETCH:
+            action.values = self._values(action.reads[0], task)
+        elif row["kind"] == Kind.SWITCH:
+            left, right = (self._values(buffer, task)[0] for buffer in action.reads)
+            taken = action.values = bool(left == right) == bool(row["options"] & Option.EQUAL)
+            self.timeline.streams["disabled"][[row["dst"], stream]] = not taken, taken
+        else:
+            assert self.memory and action.function
+            arrays = [self.memory.array(buffer) for buffer in action.reads + action.writes]
+            for array in arrays[: len(action.reads)]:
+                array.flags.writeable = False
+            try:
+                action.function(*arrays)
+            except Exception as error:
+                return self._end(task, error)
+        self._end(task, None)
+
+    async def _call_back(self, task: int) -> None:
+        row, tasks, host = self.timeline.state.rows[task].copy(), len(self.table), Host()
+        function, blocking = self.table.actions[row["ref"]].function, row["options"] & Option.BLOCKING
+
+        async def body() -> None:
+            assert function
+            try:
+                if inspect.isawaitable(result := function()):
+                    if not blocking:
+                        self._end(task, None)
+                    await result
+            except Exception as error:
+                return self._end(task, error)
+            finally:
+                if len(self.table) != tasks:
+                    self.order_dependent.append((int(row["site"]), "this callback queues tasks"))
+            self._end(task, None)
+
+        await self.hosts.serve(host, body)
+        if host.error:
+            raise host.error
+
+    def _end(self, task: int, error: Exception | None) -> None:
+        if isinstance(error, UsageError):
+            raise error
+        if error:
+            self.errors[task] = error
+        if self.timeline.steps[task]["outcome"] == Outcome.STARTED:
+            self.timeline.command(Command.FAIL if error else Command.RESUME, self.timeline.state.rows[task]["stream"])
+
+    def _values(self, buffer: Buffer, task: int) -> Any:
+        for effect in self._effects.take():
+            self._effects.apply(effect)
+        values = self._effects.store.get(buffer)
+        if values is None:
+            site = self.table.sites[int(self.timeline.state.rows[task]["site"])]
+            raise NeedsData(f"{site.file}:{site.line}: control depends on {buffer}, which only a run with data knows")
+        return values

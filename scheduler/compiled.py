@@ -1,0 +1,110 @@
+"""The two decorators for compiled code, and the cache that they share.
+
+Compiled code allocates nothing: Python hands it every array. That lets Numba leave out reference counting, which
+would otherwise cost more than the work itself.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import numba
+import platformdirs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_RELATIVE_IMPORT = re.compile(rb"^from (\.+)([\w.]+) import", re.MULTILINE)
+
+
+@functools.cache
+def _sources(path: Path) -> frozenset[bytes]:
+    """The text of a module, and of every module of ours that it imports."""
+    text = path.read_bytes()
+    found = {text}
+    for dots, name in _RELATIVE_IMPORT.findall(text):
+        found |= _sources(path.parents[len(dots) - 1].joinpath(*name.decode().split(".")).with_suffix(".py"))
+    return frozenset(found)
+
+
+@functools.cache
+def _cache_folder(path: Path) -> Path:
+    # Numba's own key covers one file only, and ignores whether bounds are checked.
+    digest = hashlib.sha256(repr((numba.__version__, numba.config.BOUNDSCHECK)).encode())
+    for text in sorted(_sources(path)):
+        digest.update(text)
+    root = os.environ.get("RANKLOOM_CACHE_DIR") or platformdirs.user_cache_dir("rankloom")
+    return Path(root, f"{path.stem}-{digest.hexdigest()[:16]}")
+
+
+class CacheLocator(numba.core.caching._CacheLocator):  # type: ignore[misc]
+    """Tells Numba to keep a function in its module's folder, whose name already says whether it is fresh."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def from_function(cls, function: object, file: str) -> Self:
+        return cls(_cache_folder(Path(file)))
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
+
+    def get_source_stamp(self) -> str:
+        return self._folder.name
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+
+def _can_write(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code between processes if there is a place to."""
+    users_choice, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.CacheLocator"
+    try:
+        dispatcher = numba.njit(cache=_can_write(_cache_folder(Path(function.__code__.co_filename))), **_OPTIONS)(
+            function
+        )
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = users_choice
+    _ours.add(dispatcher)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function that only compiled code calls."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def apart(function: Function) -> Function:
+    """Like `inline`, for a function that is large or seldom called."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+_ours: set[object] = set()
+
+
+class _FirstCompile(numba.core.event.Listener):  # type: ignore[misc]
+    """Explains the pause, once."""
+
+    def on_start(self, event: Any) -> None:
+        if event.data["dispatcher"] in _ours:
+            _ours.clear()
+            print("rankloom: compiling; this takes some seconds, and is kept for later runs", file=sys.stderr)
+
+    def on_end(self, event: Any) -> None:
+        pass
+
+
+numba.core.event.register("numba:compile", _FirstCompile())

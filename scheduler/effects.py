@@ -1,0 +1,137 @@
+"""What a completed task does to memory. Written once, for real data and for the values known without it."""
+
+from typing import Protocol
+
+import numpy as np
+
+from ..devices.elements import ELEMENT_TYPES, UFUNCS
+from ..devices.memory import Backing
+from .handles import Buffer
+from .rows import LAST_MOVE, OFFSET_BITS, REDUCES, Kind, Option, Records
+from .state import Mark, Outcome
+from .table import Launch, TaskTable
+from .timeline import Timeline
+
+_OFFSET_MASK = (1 << OFFSET_BITS) - 1
+_REDUCES = frozenset(map(int, REDUCES))
+_HAS_EFFECT = np.zeros(len(Kind), bool)
+_HAS_EFFECT[[*range(LAST_MOVE + 1), Kind.STORE, Kind.ADD, Kind.BEGIN, Kind.MEMSET, Kind.FILL, Kind.COMPUTE]] = True
+
+#: A task, its marks, and its row.
+Effect = tuple[int, int, tuple[int, ...]]
+
+
+class Store(Protocol):
+    def copy(self, dst: int, src: int, size_bytes: int) -> None: ...
+    def reduce(self, dst: int, first: int, second: int, size_bytes: int, element: int, op: int) -> None: ...
+    def put(self, buffer: Buffer, values: np.ndarray) -> None: ...
+    def flip_bit(self, address: int) -> None: ...
+    def computed(self, buffer: Buffer) -> None: ...
+    def begin(self, launch: Launch) -> None: ...
+    def get(self, buffer: Buffer) -> np.ndarray | None: ...
+
+
+class Memory:
+    """Real data."""
+
+    def __init__(self, table: TaskTable) -> None:
+        self._table = table
+        self._backings: dict[int, Backing] = {}
+
+    def _view(self, address: int, size_bytes: int, overwriting: bool = False) -> np.ndarray:
+        backing = self._backings.get(address >> OFFSET_BITS)
+        if backing is None:
+            region = self._table.region_at(address)
+            backing = self._backings[region.id] = Backing(
+                region.size_bytes,
+                zeroed=region.zeroed,
+                is_float=region.element.is_float,
+                sparse=region.name not in ("input", "output"),
+            )
+        return backing.view(address & _OFFSET_MASK, size_bytes, overwriting)
+
+    def array(self, buffer: Buffer, overwriting: bool = False) -> np.ndarray:
+        """The buffer's memory itself, not a copy."""
+        return self._view(buffer.address, buffer.size_bytes, overwriting).view(buffer.element.numpy)
+
+    def copy(self, dst: int, src: int, size_bytes: int) -> None:
+        if dst != src:
+            self._view(dst, size_bytes, True)[:] = self._view(src, size_bytes)
+
+    def reduce(self, dst: int, first: int, second: int, size_bytes: int, element: int, op: int) -> None:
+        dtype = ELEMENT_TYPES[element].numpy
+        left, right = self._view(first, size_bytes).view(dtype), self._view(second, size_bytes).view(dtype)
+        UFUNCS[op](left, right, out=left if dst == first else self._view(dst, size_bytes, True).view(dtype))
+
+    def put(self, buffer: Buffer, values: np.ndarray) -> None:
+        self.array(buffer, True)[:] = values
+
+    def flip_bit(self, address: int) -> None:
+        self._view(address, 1)[0] ^= 1
+
+    def computed(self, buffer: Buffer) -> None:
+        """The task's function, if it has one, has written the buffer already."""
+
+    def begin(self, launch: Launch) -> None:
+        if launch.borrowed:
+            for buffer in (launch.input, launch.output, launch.scratch):
+                if backing := self._backings.get(buffer.region.id):
+                    backing.poison()
+        if launch.load_input:
+            launch.load_input(self.array(launch.input, True))
+
+    def get(self, buffer: Buffer) -> np.ndarray:
+        return self.array(buffer).copy()
+
+
+class Effects:
+    """Hands out the effects of completed tasks, each once and in order, and applies them to a store."""
+
+    def __init__(self, timeline: Timeline, store: Store) -> None:
+        self._timeline = timeline
+        self._table = timeline.table
+        self.store = store
+        self._taken = 0
+        self._touches: Records = None
+        self._touching: Records = None
+
+    def take(self) -> list[Effect]:
+        timeline = self._timeline
+        tasks = timeline.order[self._taken :]
+        self._taken += len(tasks)
+        tasks = tasks[
+            _HAS_EFFECT[timeline.state.rows["kind"][tasks]] & (timeline.steps["outcome"][tasks] == Outcome.DONE)
+        ]
+        rows = timeline.state.rows[tasks]
+        if (rows["options"] & Option.TWO_SOURCES).any():
+            self._touches = self._table.touches
+            self._touching = np.ascontiguousarray(self._touches["task"])
+        return list(zip(tasks.tolist(), timeline.steps["marks"][tasks].tolist(), rows.tolist(), strict=True))
+
+    def apply(self, effect: Effect) -> None:
+        task, marks, (kind, options, element, op, _, _, ref, dst, src, size_bytes) = effect
+        if kind > LAST_MOVE:
+            self._apply_other(task, marks, kind, ref)
+        elif size_bytes:
+            if kind not in _REDUCES:
+                self.store.copy(dst, src, size_bytes)
+            elif options & Option.TWO_SOURCES:
+                first = int(self._touches[np.searchsorted(self._touching, task)]["address"])
+                self.store.reduce(dst, first, src, size_bytes, element, op)
+            else:
+                self.store.reduce(dst, dst, src, size_bytes, element, op)
+            if marks & Mark.CORRUPT:
+                self.store.flip_bit(dst)
+
+    def _apply_other(self, task: int, marks: int, kind: int, ref: int) -> None:
+        table = self._table
+        if kind == Kind.BEGIN:
+            self.store.begin(table.launches[ref])
+        elif kind == Kind.COMPUTE:
+            for buffer in table.actions[ref].writes:
+                self.store.computed(buffer)
+        elif kind in (Kind.MEMSET, Kind.FILL):
+            self.store.put(table.actions[ref].writes[0], table.actions[ref].values)
+        elif not marks & Mark.DROP:
+            flag = table.flag_buffer(ref)
+            self.store.put(flag, self._timeline.state.values[task : task + 1].astype(flag.element.numpy))

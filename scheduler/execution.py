@@ -1,0 +1,146 @@
+"""A finished run, as the checks and the traces read it."""
+
+import bisect
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .cluster import Cluster
+from .findings import Finding, Replay, TaskName, TaskRef, base_name
+from .handles import Signal
+from .hosts import Host
+from .rows import LAST_MOVE, Kind, Records
+from .sites import Site
+from .state import Outcome
+
+
+class Execution:
+    """The tasks of a cluster from `first_task` on, and what became of them. A task is a row number."""
+
+    def __init__(self, cluster: Cluster, hosts: Sequence[Host], replay: Replay, first_task: int = 0) -> None:
+        cluster.timeline.load()
+        self.topology = cluster.topology
+        self.table = cluster.table
+        self.timeline = cluster.timeline
+        self.rows: Records = cluster.table.rows
+        self.steps: Records = cluster.timeline.steps
+        self.first_task = first_task
+        self.hosts = hosts
+        self.replay = replay
+        self.errors = cluster.errors
+        self.deaths = cluster.deaths
+        self.order_dependent = cluster.order_dependent
+        #: What checks have worked out about this execution, and may need again.
+        self.studies: dict[object, Any] = {}
+        order = cluster.timeline.order
+        #: The tasks that completed, in the order in which they took effect.
+        self.order: Records = order[order >= first_task] if first_task else order
+        self.stream_ranks: Records = np.array(self.table.stream_ranks, np.int32)
+        self.launches = [launch for launch in self.table.launches if launch.begin >= first_task]
+
+    @property
+    def finished(self) -> bool:
+        """Whether every task completed."""
+        return len(self.order) == len(self.rows) - self.first_task
+
+    @functools.cached_property
+    def stuck_tasks(self) -> Records:
+        """The task at which each stream that did not finish stands."""
+        tasks = self.timeline.streams["task"]
+        return tasks[tasks >= self.first_task]
+
+    @functools.cached_property
+    def _by_signal(self) -> tuple[Records, Records]:
+        kinds = self.rows["kind"][self.first_task :]
+        tasks = self.first_task + np.flatnonzero((kinds >= Kind.RECORD) & (kinds <= Kind.WAIT_FLAG))
+        signals = self.rows["ref"][tasks]
+        counts = np.bincount(signals + 1, minlength=len(self.table.signals) + 1)
+        return tasks[np.argsort(signals, kind="stable")], counts.cumsum()
+
+    def tasks_on(self, signal: int) -> Records:
+        """The tasks on a notify, event or flag, in the order in which they were queued."""
+        tasks, starts = self._by_signal
+        return tasks[starts[signal] : starts[signal + 1]]
+
+    def signal(self, task: int) -> Signal:
+        return self.table.signals[int(self.rows[task]["ref"])]
+
+    @property
+    def task_count(self) -> int:
+        """How many tasks were queued. The ends of launches and the host's waits are not tasks to a user."""
+        kinds = self.rows["kind"][self.first_task :]
+        waits = np.count_nonzero(kinds == Kind.SYNCHRONIZE) if self.table.host_waits or not self.finished else 0
+        return len(kinds) - int(waits) - sum(1 + (launch.end >= 0) for launch in self.launches)
+
+    @property
+    def end_ps(self) -> int:
+        return int(self.steps["end_ps"][self.first_task :].max(initial=0))
+
+    def kind(self, task: int) -> Kind:
+        return Kind(self.rows[task]["kind"])
+
+    def outcome(self, task: int) -> Outcome:
+        return Outcome(self.steps[task]["outcome"])
+
+    def stream(self, task: int) -> int:
+        return int(self.rows[task]["stream"])
+
+    def rank(self, task: int) -> int:
+        return self.table.stream_ranks[self.stream(task)]
+
+    def site(self, task: int) -> Site:
+        return self.table.sites[int(self.rows[task]["site"])]
+
+    def place(self, task: int) -> str:
+        site = self.site(task)
+        return f"{base_name(site.file)}:{site.line}"
+
+    def brief(self, task: int) -> str:
+        return f"{self.kind(task).name.lower()} at {self.place(task)}"
+
+    @functools.cached_property
+    def _begins(self) -> dict[int, tuple[list[int], list[int]]]:
+        begins: dict[int, tuple[list[int], list[int]]] = {}
+        for launch in self.launches:
+            if launch.borrowed:
+                tasks, numbers = begins.setdefault(launch.input.rank, ([], []))
+                tasks.append(launch.begin)
+                numbers.append(launch.number)
+        return begins
+
+    def launch_number(self, task: int) -> int | None:
+        tasks, numbers = self._begins.get(self.rank(task), ([], []))
+        place = bisect.bisect_right(tasks, task)
+        return numbers[place - 1] if place else None
+
+    def name(self, task: int) -> TaskName:
+        stream = self.stream(task)
+        return self.table.stream_ranks[stream], self.table.stream_numbers[stream], int(self.steps[task]["index"])
+
+    def ref(self, task: int) -> TaskRef:
+        site, index = self.site(task), int(self.steps[task]["index"])
+        stream, kind = self.table.stream_name(self.stream(task)), self.kind(task).name.lower()
+        return TaskRef(self.rank(task), stream, index, kind, site.file, site.line, self.launch_number(task), site.text)
+
+    def describe(self, task: int) -> str:
+        """A few words on what a task does, such as `wait for rank 1's notify 'data'`."""
+        kind, row = self.kind(task), self.rows[task]
+        if kind <= LAST_MOVE:
+            return f"{kind.name.lower()} into {self.table.describe_range(int(row['dst']), int(row['amount']))}"
+        if kind <= Kind.WAIT_FLAG:
+            verb = kind.name.lower().removeprefix("event_").removesuffix("_flag")
+            return f"{verb} {'for' if verb == 'wait' else 'on'} {self.signal(task)}"
+        if kind in (Kind.COMPUTE, Kind.CALLBACK):
+            return f"{kind.name.lower()} {self.table.actions[row['ref']].name!r}"
+        return f"{kind.name.lower()} of the launch" if kind in (Kind.BEGIN, Kind.END) else kind.name.lower()
+
+    def finding(
+        self, kind: str, message: str, tasks: Iterable[int], *, holds: Iterable[tuple[int, int]] = (), **fields: Any
+    ) -> Finding:
+        """A finding about tasks. Its replay is this run's, with each `(held, until)` of `holds` added."""
+        added = tuple((self.name(held), self.name(until)) for held, until in holds)
+        replay = msgspec.structs.replace(self.replay, holds=added or self.replay.holds)
+        return Finding(kind, message, replay=str(replay), tasks=[self.ref(task) for task in tasks], **fields)

@@ -1,0 +1,299 @@
+"""A stream, as its users see it. Every call but `synchronize` and `fetch` only appends a row to the table."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..devices.elements import reduction_code
+from ..devices.errors import UsageError
+from .handles import Buffer, Event, Notify
+from .operands import check_local, check_move, compute_ps, delay_ps, flag_value, typed_values
+from .rows import NONE, Kind, Mode, Option, pack_row, pack_signal
+from .table import Action, TaskTable
+from .timeline import timeout_ps
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
+
+# Looking a member up on an enum costs as much as packing the row.
+_LOCAL_COPY, _LOCAL_REDUCE, _WRITE, _WRITE_REDUCE, _READ, _READ_REDUCE, _RECORD, _WAIT = map(int, list(Kind)[:8])
+
+
+class Stream:
+    """Runs its tasks one after another, on one rank."""
+
+    __slots__ = ("cluster", "id", "op", "rank", "table")
+
+    def __init__(self, cluster: "Cluster", rank: int, number: int, active: bool, op: int = 0) -> None:
+        self.cluster = cluster
+        self.table: TaskTable = cluster.table
+        self.rank = rank
+        self.id = self.table.add_stream(rank, number, active)
+        cluster.streams.append(self)
+        #: The code of the reduction that reduces use unless told otherwise.
+        self.op = op
+
+    def __repr__(self) -> str:
+        return f"rank {self.rank}'s {self.cluster.table.stream_name(self.id)}"
+
+    # Moves
+
+    def local_copy(self, dst: Buffer, src: Buffer) -> None:
+        self.move(self.table.here(), _LOCAL_COPY, dst, src, self.op, 0)
+
+    def write(self, dst: Buffer, src: Buffer) -> None:
+        """Copy from this rank's memory to a peer's."""
+        self.move(self.table.here(), _WRITE, dst, src, self.op, 0)
+
+    def read(self, dst: Buffer, src: Buffer) -> None:
+        """Copy from a peer's memory to this rank's."""
+        self.move(self.table.here(), _READ, dst, src, self.op, 0)
+
+    def write_reduce(self, dst: Buffer, src: Buffer, *, op: str | None = None, atomic: bool = False) -> None:
+        self.move(self.table.here(), _WRITE_REDUCE, dst, src, reduction_code(op) if op else self.op, bool(atomic))
+
+    def read_reduce(self, dst: Buffer, src: Buffer, *, op: str | None = None, atomic: bool = False) -> None:
+        self.move(self.table.here(), _READ_REDUCE, dst, src, reduction_code(op) if op else self.op, bool(atomic))
+
+    def local_reduce(
+        self, dst: Buffer, src: Buffer, other: Buffer | None = None, *, op: str | None = None, atomic: bool = False
+    ) -> None:
+        """dst = dst ⊕ src, or with two sources, dst = src ⊕ other."""
+        code = reduction_code(op) if op else self.op
+        if other is None:
+            self.move(self.table.here(), _LOCAL_REDUCE, dst, src, code, bool(atomic))
+        elif atomic:
+            raise UsageError("a reduce of two sources overwrites its destination, so it cannot be atomic")
+        else:
+            self.reduce_two(self.table.here(), dst, src, other, code)
+
+    def move(self, site: int, kind: int, dst: Buffer, src: Buffer, op: int, options: int) -> None:
+        """Queue any move, for the line `site`. Helpers and importers use this."""
+        try:
+            size_bytes = src.count * src.item_bytes
+            near, far = (dst, src) if kind >= _READ else (src, dst)
+            usual = (
+                near.rank == self.rank
+                and (kind > _LOCAL_REDUCE or far.rank == near.rank)
+                and dst.count == src.count
+                and dst.element is src.element
+                and (far.rank != near.rank or abs(dst.address - src.address) >= size_bytes)
+            )
+        except (AttributeError, TypeError):
+            usual = False
+        if not usual:
+            check_move(Kind(kind), self.rank, dst, src)
+        self.table.tail.extend(
+            pack_row(kind, options, src.element[0], op, self.id, site, far.rank, dst.address, src.address, size_bytes)
+        )
+
+    def reduce_two(self, site: int, dst: Buffer, first: Buffer, second: Buffer, op: int) -> None:
+        for src in (first, second):
+            check_move(Kind.LOCAL_REDUCE, self.rank, dst, src)
+        self.table.touch(first, Mode.READ)
+        self.move(site, _LOCAL_REDUCE, dst, second, op, Option.TWO_SOURCES)
+
+    def queue(
+        self, site: int, kind: Kind, *, ref: int = 0, dst: int = 0, src: int = 0, amount: int = 0, options: int = 0
+    ) -> int:
+        """Queue any other task, for the line `site`, and return its place in the table. See `Kind` for the fields."""
+        self.table.tail.extend(pack_row(kind, options, 0, 0, self.id, site, ref, dst, src, amount))
+        return len(self.table) - 1
+
+    def queue_action(self, site: int, kind: Kind, action: Action, **fields: int) -> int:
+        check_local(kind, self.rank, action.reads + action.writes)
+        for buffers, mode in ((action.reads, Mode.READ), (action.writes, Mode.WRITE)):
+            for buffer in buffers:
+                self.table.touch(buffer, mode)
+        self.table.actions.append(action)
+        return self.queue(site, kind, ref=len(self.table.actions) - 1, **fields)
+
+    # Notifies and events
+
+    def record(self, notify: Notify | Event, *, blocking: bool = False, timeout_s: float | None = None) -> None:
+        """Set a notify's bit, or complete an event. A `blocking` record first waits for the bit to be clear."""
+        table = self.table
+        if type(notify) is Notify and not blocking:
+            table.tail.extend(pack_signal(_RECORD, self.id, table.here(), notify.id, NONE))
+        elif type(notify) is Notify:
+            self.queue(table.here(), Kind.RECORD, ref=notify.id, amount=_limit_ps(timeout_s), options=Option.BLOCKING)
+        elif type(notify) is Event and not blocking:
+            self.queue(table.here(), Kind.EVENT_RECORD, ref=notify.id)
+        else:
+            _refuse("record", "a notify, or an event if it is not blocking", notify)
+
+    def wait(self, notify: Notify | Event, timeout_s: float | None = None) -> None:
+        """Block until a notify of this rank is set, and clear it; or until an event is complete."""
+        table, limit_ps = self.table, NONE if timeout_s is None else timeout_ps(timeout_s)
+        if type(notify) is Notify and notify.rank == self.rank:
+            table.tail.extend(pack_signal(_WAIT, self.id, table.here(), notify.id, limit_ps))
+        elif type(notify) is Event:
+            self.queue(table.here(), Kind.EVENT_WAIT, ref=notify.id, amount=limit_ps)
+        else:
+            _refuse(f"wait on rank {self.rank}", "one of that rank's own notifies, or an event", notify)
+
+    def reset(self, event: Event) -> None:
+        if type(event) is not Event:
+            _refuse("reset", "an event", event)
+        self.queue(self.table.here(), Kind.EVENT_RESET, ref=event.id)
+
+    # Flags. A value is a whole number, or a flag of this rank, which is read when the task starts.
+
+    def store(self, flag: Buffer, value: int | Buffer) -> None:
+        self.flag_task(self.table.here(), Kind.STORE, flag, value)
+
+    def add(self, flag: Buffer, value: int | Buffer) -> None:
+        self.flag_task(self.table.here(), Kind.ADD, flag, value)
+
+    def wait_flag(
+        self,
+        flag: Buffer,
+        *,
+        at_least: int | Buffer | None = None,
+        equal: int | Buffer | None = None,
+        timeout_s: float | None = None,
+    ) -> None:
+        value = equal if at_least is None else at_least
+        if value is None or (at_least is not None and equal is not None):
+            raise UsageError("wait_flag takes either at_least= or equal=")
+        options = Option.EQUAL if at_least is None else 0
+        self.flag_task(self.table.here(), Kind.WAIT_FLAG, flag, value, options, _limit_ps(timeout_s))
+
+    def flag_task(
+        self, site: int, kind: Kind, flag: Buffer, value: int | Buffer, options: int = 0, limit_ps: int = NONE
+    ) -> None:
+        table = self.table
+        target = table.flag_at(flag)
+        if kind == Kind.WAIT_FLAG:
+            check_local(kind, self.rank, (flag,))
+        if isinstance(value, Buffer):
+            check_local(kind, self.rank, (value,))
+            constant, source = 0, table.flag_at(value).id
+        else:
+            constant, source = flag_value(value, flag), NONE
+        if kind != Kind.WAIT_FLAG:
+            table.touch(flag, Mode.FLAG)
+        self.queue(site, kind, ref=target.id, dst=constant, src=source, amount=limit_ps, options=options)
+
+    # Values
+
+    def memset(self, buffer: Buffer, value: float = 0) -> None:
+        """Set every element to `value`."""
+        self._set(Kind.MEMSET, buffer, value)
+
+    def fill(self, buffer: Buffer, values: ArrayLike) -> None:
+        """Put host values in memory. They and their copies stay known under `check` and without data."""
+        self._set(Kind.FILL, buffer, values)
+
+    def _set(self, kind: Kind, buffer: Buffer, values: ArrayLike) -> None:
+        check_local(kind, self.rank, (buffer,))
+        action = Action(kind.name.lower(), writes=(buffer,), values=typed_values(kind, buffer, values))
+        self.queue_action(self.table.here(3), kind, action, dst=buffer.address, amount=buffer.size_bytes)
+
+    async def fetch(self, buffer: Buffer) -> np.ndarray:
+        """Wait for the stream, as `synchronize` does, and return a copy of what `buffer` held at its end."""
+        site, action = self.table.here(), Action("fetch", reads=(buffer,))
+        self.queue_action(site, Kind.FETCH, action, options=Option.CALLS_HOST)
+        await self.cluster.synchronize(self, site, None)
+        return np.asarray(action.values)
+
+    def compute(
+        self,
+        function: Callable[..., Any] | None = None,
+        *,
+        reads: Sequence[Buffer] = (),
+        writes: Sequence[Buffer] = (),
+        flops: float = 0,
+        size_bytes: float | None = None,
+        cores: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Work on the device's cores (all, unless given), costing max(flops / rate, size_bytes / memory bandwidth).
+
+        With data, `function` is called with one NumPy array for each of `reads`, then each of `writes`.
+        `size_bytes` is the size of those buffers unless given.
+        """
+        reads, writes = ((given,) if isinstance(given, Buffer) else tuple(given) for given in (reads, writes))
+        check_local(Kind.COMPUTE, self.rank, reads + writes)
+        device = self.table.topology.machine.device
+        cores = device.cores if cores is None else cores
+        size_bytes = sum(buffer.size_bytes for buffer in reads + writes) if size_bytes is None else size_bytes
+        work_ps = compute_ps(device, flops, size_bytes, cores)
+        action = Action(name or str(getattr(function, "__name__", "compute")), reads, writes, function)
+        options = Option.CALLS_HOST if function and self.cluster.memory else 0
+        self.queue_action(self.table.here(), Kind.COMPUTE, action, dst=cores, amount=work_ps, options=options)
+
+    # Control
+
+    def sleep(self, us: float) -> None:
+        self.queue(self.table.here(), Kind.SLEEP, amount=delay_ps(us))
+
+    def callback(self, function: Callable[[], Any], *, blocking: bool = True) -> None:
+        """Call `function`, plain or async, when the stream gets here. If `blocking`, the stream waits for it."""
+        if not callable(function):
+            _refuse("callback", "a function", function)
+        action = Action(getattr(function, "__name__", "callback"), function=function)
+        options = Option.CALLS_HOST | (Option.BLOCKING if blocking else 0)
+        self.queue_action(self.table.here(), Kind.CALLBACK, action, options=options)
+
+    def switch(self, left: Buffer, right: Buffer, target: "Stream", *, equal: bool = True) -> None:
+        """Compare two values in memory. If they are as asked, enable `target` and disable this stream; else reverse."""
+        self._check_neighbour("switch", target)
+        check_local(Kind.SWITCH, self.rank, (left, right))
+        if any(len(value) != 1 or value.dtype not in ("int32", "int64") for value in (left, right)):
+            raise UsageError("switch compares two single int32 or int64 elements")
+        options = Option.CALLS_HOST | (Option.EQUAL if equal else 0)
+        self.queue_action(
+            self.table.here(), Kind.SWITCH, Action("switch", (left, right)), dst=target.id, options=options
+        )
+
+    def activate(self, sub: "Stream") -> None:
+        """Let a sub stream run from this point on. Does nothing if it is in the rank's activated set already."""
+        self._check_neighbour("activate", sub)
+        self.cluster.activate(self, sub, self.table.here())
+
+    def _check_neighbour(self, call: str, other: "Stream") -> None:
+        if not isinstance(other, Stream) or other.rank != self.rank or other.cluster is not self.cluster:
+            _refuse(f"{call} on rank {self.rank}", "a stream of that rank", other)
+
+    async def synchronize(self, timeout_s: float | None = None) -> None:
+        """Wait for all that is queued. Raises `StreamError` if the stream fails, is aborted, or takes too long."""
+        await self.cluster.synchronize(self, self.table.here(), timeout_ps(timeout_s) if timeout_s else None)
+
+    # Life
+
+    @property
+    def state(self) -> str:
+        """`inactive`, `active`, `failed`, `aborted` or `closed`."""
+        return self.cluster.lives.state(self)
+
+    @property
+    def last_task_id(self) -> int | None:
+        """The id of the task queued last: its index on this stream, as findings and failure callbacks give it."""
+        return self.cluster.lives.last_task_id(self)
+
+    def clear(self) -> None:
+        """Drop the tasks that have not started. A failed stream can run again afterwards."""
+        self.cluster.lives.clear(self)
+
+    def abort(self) -> None:
+        """Clear, end the running task, fail whoever is in `synchronize`, and call the abort callbacks."""
+        self.cluster.lives.abort(self)
+
+    async def destroy(self, *, force: bool = False) -> None:
+        """Close the stream for good: after its queue, or at once if forced."""
+        if force:
+            self.abort()
+        else:
+            await self.cluster.synchronize(self, self.table.here(), None)
+        self.cluster.lives.close(self)
+
+
+def _limit_ps(timeout_s: float | None) -> int:
+    return NONE if timeout_s is None else timeout_ps(timeout_s)
+
+
+def _refuse(call: str, wanted: str, given: object) -> NoReturn:
+    raise UsageError(f"{call} takes {wanted}, not {given!r}")
