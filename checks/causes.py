@@ -1,0 +1,50 @@
+"""One finding per cause: the same fault on many ranks, or in many steps, is reported once."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
+from .wording import counted
+
+#: Of one kind. A program with more causes than this has a deeper one.
+MOST_FINDINGS = 8
+#: How many instances are looked at; finding more would only raise a count.
+MOST_CASES = 20_000
+
+Case = TypeVar("Case", bound=Sequence[int])
+
+
+def origin(execution: Execution, task: int) -> Hashable:
+    """What the same task of other ranks shares: its line, or in a file that spells every rank out, its kind."""
+    site = execution.site(task)
+    return (site.file, execution.kind(task)) if site.imported else (site.file, site.line)
+
+
+def in_order(execution: Execution, cases: Iterable[Case]) -> list[Case]:
+    """Earliest launch, then lowest rank, first. A case starts with two tasks."""
+    return sorted(cases, key=lambda case: (execution.launch_number(case[1]) or 0, *map(execution.name, case[:2])))
+
+
+def once_each(execution: Execution, cases: Iterable[Case], describe: Callable[[Case], Finding]) -> list[Finding]:
+    """A finding for each distinct pair of lines. The rank of a case's first task is where it happens."""
+    groups: dict[Hashable, list[Case]] = {}
+    for case in in_order(execution, cases):
+        groups.setdefault(tuple(origin(execution, task) for task in case[:2]), []).append(case)
+    findings = []
+    for group in list(groups.values())[:MOST_FINDINGS]:
+        finding = describe(group[0])
+        if others := len({execution.rank(case[0]) for case in group}) - 1:
+            note = f"the same happens on {counted(others, 'more rank')}"
+            finding = msgspec.structs.replace(finding, notes=[*finding.notes, note])
+        findings.append(finding)
+    return with_remainder(findings, len(groups))
+
+
+def with_remainder(findings: list[Finding], causes: int) -> list[Finding]:
+    if causes > len(findings):
+        note = f"{counted(causes - len(findings), 'more cause')} of this kind not shown"
+        findings[-1] = msgspec.structs.replace(findings[-1], notes=[*findings[-1].notes, note])
+    return findings

@@ -1,0 +1,69 @@
+"""The state that a failed run was left in: where each stream stopped, the notify bits, and the flags."""
+
+import msgspec
+import numpy as np
+
+from ..scheduler.execution import Execution
+from ..scheduler.findings import TaskRef
+from ..scheduler.handles import Flag, Notify
+from ..scheduler.rows import NONE
+
+_MOST_LINES = 16
+
+
+class StuckStream(msgspec.Struct, frozen=True):
+    last: TaskRef | None
+    next: TaskRef
+    state: str
+
+
+class Dump(msgspec.Struct, frozen=True):
+    streams: list[StuckStream]
+    notifies_set: list[str]
+    flags: dict[str, int]
+
+
+def _stuck(execution: Execution) -> list[tuple[int, int]]:
+    """Each stuck stream's last task, or NONE, and its next."""
+    tasks = execution.stuck_tasks
+    tasks = tasks[np.argsort(execution.timeline.streams["tie"][execution.rows["stream"][tasks]])]
+    return list(zip(execution.steps["previous"][tasks].tolist(), tasks.tolist(), strict=True))
+
+
+def _signals(execution: Execution) -> tuple[list[str], dict[str, int]]:
+    values, signals = execution.timeline.signals["value"], execution.table.signals
+    notifies = [signals[signal] for signal in np.flatnonzero(values).tolist() if type(signals[signal]) is Notify]
+    flags: list[Flag] = sorted(execution.table.flags.values(), key=lambda flag: (flag.rank, flag.buffer.address))
+    bits = [name for _, name in sorted((notify.rank, repr(notify)) for notify in notifies)]
+    return bits, {repr(flag): int(values[flag.id]) for flag in flags}
+
+
+def _state(execution: Execution, task: int) -> str:
+    return execution.outcome(task).name.lower().replace("_", " ")
+
+
+def dump(execution: Execution) -> Dump:
+    streams = [
+        StuckStream(None if last == NONE else execution.ref(last), execution.ref(task), _state(execution, task))
+        for last, task in _stuck(execution)
+    ]
+    return Dump(streams, *_signals(execution))
+
+
+def _some(items: list[str], count: int) -> list[str]:
+    return [*items[:_MOST_LINES], *([f"and {count - _MOST_LINES:,} more"] if count > _MOST_LINES else [])]
+
+
+def dump_lines(execution: Execution) -> list[str]:
+    """The start of the dump, for people."""
+    stuck, (bits, flags) = _stuck(execution), _signals(execution)
+    streams = [
+        f"rank {execution.rank(task)}, {execution.table.stream_name(execution.stream(task))}: "
+        f"last {'nothing' if last == NONE else execution.brief(last)}; "
+        f"next {execution.describe(task)} at {execution.place(task)} ({_state(execution, task)})"
+        for last, task in stuck[:_MOST_LINES]
+    ]
+    lines = ["stuck streams:", *(f"  {line}" for line in _some(streams, len(stuck)))] if stuck else []
+    lines += [f"notify bits set: {'; '.join(_some(bits, len(bits))) or 'none'}"] if stuck else []
+    values = [f"{name} = {value}" for name, value in flags.items()]
+    return lines + ([f"flags: {'; '.join(_some(values, len(values)))}"] if flags else [])

@@ -1,0 +1,46 @@
+"""unjoined_stream: a sub stream can still be running when its launch ends."""
+
+import numpy as np
+
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
+from ..scheduler.rows import NONE, Records
+from .causes import MOST_CASES, once_each
+from .graph import Graph
+
+
+def late_tasks(execution: Execution, graph: Graph | None) -> Records:
+    """Two rows: sub streams' last tasks of a launch that can outlive it, and its ends. Without a graph, that did."""
+    ended = [launch for launch in execution.launches if launch.borrowed and launch.end != NONE]
+    if not ended or not any(execution.table.stream_numbers):
+        return np.empty((2, 0), np.int64)
+    first, count, steps = execution.first_task, len(execution.rows), execution.steps
+    ranks, begins, ends = np.array(sorted((launch.input.rank, launch.begin, launch.end) for launch in ended)).T
+    streams = execution.rows["stream"][first:]
+    tasks = np.flatnonzero(np.array(execution.table.stream_numbers, bool)[streams])
+    task_ranks, tasks = execution.stream_ranks[streams[tasks]].astype(np.int64), first + tasks
+    launch = np.minimum((ranks * count + ends).searchsorted(task_ranks * count + tasks), len(ends) - 1)
+    following, ends = steps["next"][tasks], ends[launch]
+    last = (ranks[launch] == task_ranks) & (begins[launch] < tasks) & (tasks < ends)
+    last &= (following == NONE) | (following > ends)
+    pairs = np.array((tasks[last], ends[last]))
+    pairs = pairs[:, (steps["position"][pairs] != NONE).all(axis=0)]
+    if graph is None:
+        return pairs[:, steps["end_ps"][pairs[0]] > steps["end_ps"][pairs[1]]]
+    return pairs[:, ~graph.ordered(*pairs)]
+
+
+def unjoined_streams(execution: Execution, late: Records) -> list[Finding]:
+    def describe(case: list[int]) -> Finding:
+        task, end = case
+        return execution.finding(
+            "unjoined_stream",
+            f"rank {execution.rank(task)}'s {execution.table.stream_name(execution.stream(task))} can still be "
+            f"running its {execution.kind(task).name.lower()} when the launch ends",
+            case,
+            holds=[(task, end)],
+            help="record a notify after this task and wait for it on the main stream, as `with rank.fork(...)` does",
+            culprit=execution.rank(task),
+        )
+
+    return once_each(execution, late.T[:MOST_CASES].tolist(), describe)

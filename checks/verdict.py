@@ -1,0 +1,72 @@
+"""The checks in stages, so that a fault is reported before, and instead of, its consequences."""
+
+from typing import NamedTuple
+
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
+from .audit import claims_anything
+from .blame import blame
+from .cells import cut
+from .control import require_fixed_control
+from .events import EventOrder
+from .flags import order_flags, require_plain_flags
+from .graph import Graph
+from .notifies import NotifyOrder, lost_notifies, unconsumed_notifies
+from .races import races
+from .unjoined import late_tasks, unjoined_streams
+from .wrong_result import wrong_results
+
+
+class Verdict(NamedTuple):
+    findings: list[Finding]
+    #: Whether every interleaving gives the same bits.
+    deterministic: bool
+    notes: list[str]
+
+
+def judge_run(execution: Execution) -> list[Finding]:
+    """What went wrong in the one order that ran."""
+    require_plain_flags(execution)
+    stuck = blame(execution)
+    if stuck.findings:
+        return [*(lost_notifies(execution) if stuck.from_lost_record else ()), *stuck.findings]
+    return [
+        *lost_notifies(execution),
+        *unconsumed_notifies(execution),
+        *unjoined_streams(execution, late_tasks(execution, None)),
+        *(wrong_results(execution, cut(execution)) if claims_anything(execution) else ()),
+    ]
+
+
+def happens_before(execution: Execution) -> tuple[Graph, NotifyOrder, list[Finding]]:
+    """The graph of all that is ordered in every interleaving, if the notifies pair alike; and waits that can hang."""
+    notifies, events = NotifyOrder(execution), EventOrder(execution)
+    while True:
+        graph = Graph(execution)
+        graph.add(*notifies.edges)
+        graph.add(*events.edges)
+        hanging = order_flags(execution, graph)
+        if events.confirm(graph):
+            return graph, notifies, hanging + events.stranded()
+
+
+def judge_all(execution: Execution) -> Verdict:
+    """What can go wrong in any interleaving."""
+    require_plain_flags(execution)
+    graph, notifies, hanging = happens_before(execution)
+    require_fixed_control(execution, graph)
+    stuck, ambiguous = blame(execution), notifies.ambiguous(graph)
+    if stuck.explains_the_rest:
+        return Verdict([*ambiguous, *stuck.findings], False, [])
+    cells, late = cut(execution), late_tasks(execution, graph)
+    raced = races(execution, cells, graph, late)
+    signalling = [*ambiguous, *notifies.lost(graph), *(stuck.findings or hanging)]
+    leftover = [] if stuck.findings else unconsumed_notifies(execution)
+    findings = [*signalling, *leftover, *unjoined_streams(execution, late), *raced.findings]
+    if signalling or raced.findings:
+        return Verdict(findings, False, [])
+    notes = []
+    if raced.unordered_atomics:
+        pair = " and ".join(map(execution.brief, raced.unordered_atomics))
+        notes.append(f"the bits depend on the order of atomic reduces, such as {pair}")
+    return Verdict([*findings, *wrong_results(execution, cells)], not notes, notes)
