@@ -1,1 +1,13 @@
 """Operators that overlap compute with communication."""
+
+import importlib
+
+from ..executor import Executor
+
+#: Each is also the name of its module and of the executor in it.
+FUSED: tuple[str, ...] = ()
+
+
+def fused_named(name: str) -> Executor:
+    executor: Executor = getattr(importlib.import_module(f".{name}", __name__), name)
+    return executor

@@ -1,0 +1,76 @@
+"""The ready, write, data handshake."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+from ..devices.errors import UsageError
+from ..scheduler.handles import Buffer
+from ..scheduler.rows import NONE, Kind, pack_signal
+from ..scheduler.stream import Stream
+
+if TYPE_CHECKING:
+    from .rank import Peer
+
+_WRITE, _WRITE_REDUCE, _RECORD, _WAIT = map(int, (Kind.WRITE, Kind.WRITE_REDUCE, Kind.RECORD, Kind.WAIT))
+
+
+class Channel:
+    """A stream's side of the handshake, where it writes to `to`, and `source` writes to it.
+
+    Tell `source` that it may write; wait until `to` says the same; write; tell `to` that its data has landed; wait
+    for the same from `source`. `write` and `write_reduce` do all five. As a `with` block, it opens and closes round
+    any number of writes, or none: that is how a rank that only receives uses it.
+    """
+
+    __slots__ = ("_after", "_before", "_closing", "_opening", "_site", "_to", "stream")
+
+    def __init__(self, me: "Peer", to: "Peer | None", source: "Peer | None", stream: Stream, name: Hashable) -> None:
+        ready, data = ("ready", "data") if name is None else (("ready", name), ("data", name))
+        if stream.rank != me.resources.rank:
+            raise UsageError(f"a channel of rank {me.id} cannot use {stream}")
+        self.stream, self._site, self._to = stream, NONE, NONE
+        announce = await_ready = deliver = await_data = NONE
+        try:
+            if source is not None:
+                announce, await_data = source.notify((ready, me.id)).id, me.notify((data, source.id)).id
+            if to is not None:
+                await_ready, deliver = me.notify((ready, to.id)).id, to.notify((data, me.id)).id
+                self._to = to.resources.rank
+        except AttributeError:
+            raise UsageError("a channel joins peers, such as rank.peer(1), not their numbers") from None
+        self._opening, self._closing = (announce, await_ready), (deliver, await_data)
+        self._before = self._after = b""
+
+    def _signals(self, site: int, record: int, wait: int) -> bytes:
+        stream = self.stream.id
+        return (b"" if record == NONE else pack_signal(_RECORD, stream, site, record, NONE)) + (
+            b"" if wait == NONE else pack_signal(_WAIT, stream, site, wait, NONE)
+        )
+
+    def write(self, dst: Buffer, src: Buffer) -> None:
+        self.transfer(self.stream.table.here(), _WRITE, dst, src)
+
+    def write_reduce(self, dst: Buffer, src: Buffer) -> None:
+        self.transfer(self.stream.table.here(), _WRITE_REDUCE, dst, src)
+
+    def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:
+        stream = self.stream
+        if site != self._site:
+            self._site = site
+            self._before, self._after = self._signals(site, *self._opening), self._signals(site, *self._closing)
+        if type(dst) is Buffer and dst.rank != self._to:
+            raise UsageError(f"this channel does not write to rank {dst.rank}, so it cannot guard {dst}")
+        table = stream.table
+        table.tail.extend(self._before)
+        stream.move(site, kind, dst, src, stream.op, 0)
+        table.tail.extend(self._after)
+
+    def __enter__(self) -> Stream:
+        table = self.stream.table
+        table.tail.extend(self._signals(table.here(), *self._opening))
+        return self.stream
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:
+            table = self.stream.table
+            table.tail.extend(self._signals(table.here(), *self._closing))

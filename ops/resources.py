@@ -1,0 +1,77 @@
+"""What a rank keeps from one launch to the next: streams, notifies and windows, each made on first use."""
+
+import operator
+from collections.abc import Callable, Hashable
+
+from ..devices.elements import ElementType
+from ..devices.errors import UsageError
+from ..scheduler.cluster import Cluster
+from ..scheduler.handles import Buffer, Event, Notify, spell
+from ..scheduler.stream import Stream
+from ..scheduler.table import FIRST_EXTRA_STREAM, TaskTable
+
+
+class Notifies(dict[Hashable, Notify]):
+    """One rank's notifies in one scope. A look-up that hits runs no Python code."""
+
+    def __init__(self, table: TaskTable, rank: int, scope: str | None) -> None:
+        self._table, self._rank, self._scope = table, rank, scope
+
+    def __missing__(self, name: Hashable) -> Notify:
+        notify = self[name] = self._table.add_signal(Notify, self._rank, (self._scope, name) if self._scope else name)
+        return notify
+
+
+class Resources:
+    """`scope` is the name of the group that they belong to. `make_sub` replaces the usual, activated sub streams."""
+
+    def __init__(
+        self, cluster: Cluster, main: Stream, scope: str | None = None, make_sub: Callable[[int], Stream] | None = None
+    ) -> None:
+        self.cluster = cluster
+        self.rank = main.rank
+        self.main = main
+        self.scope = scope
+        self.subs: dict[int, Stream] = {}
+        self.notifies: dict[str | None, Notifies] = {}
+        self.events: dict[Hashable, Event] = {}
+        self.windows: dict[Hashable, Buffer] = {}
+        self._make_sub = make_sub
+
+    def sub(self, number: int) -> Stream:
+        stream = self.subs.get(number)
+        if stream is None:
+            if not hasattr(number, "__index__") or not 0 <= number < FIRST_EXTRA_STREAM - 1:
+                raise UsageError(f"sub streams are numbered from 0, and {number!r} is not such a number")
+            number = operator.index(number)
+            stream = self._make_sub(number) if self._make_sub else Stream(self.cluster, self.rank, number + 1, True)
+            stream.op = self.main.op
+            self.subs[number] = stream
+            self.cluster.activated[self.rank].add(stream)
+        return stream
+
+    def use_reduction(self, op: int) -> None:
+        for stream in (self.main, *self.subs.values()):
+            stream.op = op
+
+    def notifies_of(self, subgroup: str | None) -> Notifies:
+        if subgroup not in self.notifies:
+            scope = " ".join(filter(None, (self.scope, subgroup)))
+            self.notifies[subgroup] = Notifies(self.cluster.table, self.rank, scope)
+        return self.notifies[subgroup]
+
+    def event(self, name: Hashable) -> Event:
+        if name not in self.events:
+            self.events[name] = self.cluster.table.add_signal(Event, self.rank, name)
+        return self.events[name]
+
+    def window(self, name: Hashable, count: int, element: ElementType) -> Buffer:
+        window = self.windows.get(name)
+        if window is None:
+            label = f"window {spell(name)}" + (f" of {self.scope}" if self.scope else "")
+            window = self.windows[name] = self.cluster.table.add_region(self.rank, label, count, element, zeroed=True)
+        elif window.count != count or window.element is not element:
+            raise UsageError(
+                f"{window} is {window.count} of {window.dtype}, and cannot also be {count} of {element.name}"
+            )
+        return window
