@@ -1,0 +1,92 @@
+"""Builds a command's arguments from an options class, and prints its result."""
+
+import argparse
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from ..devices.errors import UsageError, unknown
+from ..jobs.options import Options
+
+Given = TypeVar("Given", bound=Options)
+_OPTIONAL_VALUES = ("true", "false", "yes", "no", "both")
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+    def read(self, words: Sequence[str]) -> argparse.Namespace:
+        actions = self._option_string_actions
+        for flag in (word.partition("=")[0] for word in words if word.startswith("--") and word != "--"):
+            if flag not in actions:
+                raise unknown("option", flag, (each for each in actions if each.startswith("--")))
+        # Keep a flag whose value is optional from taking the target for one.
+        words = [
+            f"{word}=true"
+            if word in actions and actions[word].nargs == "?" and after.lower() not in _OPTIONAL_VALUES
+            else word
+            for word, after in zip(words, [*words[1:], ""], strict=False)
+        ]
+        return self.parse_intermixed_args(words)
+
+    def add_target(self) -> None:
+        self.add_argument("target", help="all_reduce/ring, all_reduce, file.py:name, an MSCCL .xml or an HCCL task log")
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object, and nothing else")
+
+    def add_options(self, options: type[Options], *, without: Iterable[str] = ()) -> None:
+        for name, (default, spec) in options.specs().items():
+            forms: dict[str, dict[str, Any]] = {
+                "value": {},
+                "flag": {"action": "store_const", "const": not default},
+                "flag or value": {"nargs": "?"},
+                "repeated": {"action": "append"},
+            }
+            if spec.form in forms and name not in without:
+                flags = (spec.flag or f"--{name.replace('_', '-')}").split()
+                self.add_argument(*flags, dest=name, help=spec.help.replace("%", "%%"), **forms[spec.form])
+
+
+def options_from(arguments: argparse.Namespace, options: type[Given]) -> Given:
+    return options.read({name: getattr(arguments, name, None) for name in options.specs()})
+
+
+class Printable(Protocol):
+    def as_json(self) -> dict[str, Any]: ...
+
+
+@contextlib.contextmanager
+def quiet_stdout(arguments: argparse.Namespace) -> Iterator[None]:
+    """With --json, send whatever an executor prints to stderr."""
+    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+        yield
+
+
+def show(arguments: argparse.Namespace, result: Printable, **extras: Printable) -> None:
+    if arguments.json:
+        print(json.dumps(result.as_json() | {name: extra.as_json() for name, extra in extras.items()}))
+    else:
+        print(result, *extras.values(), sep="\n\n")
+
+
+@contextlib.contextmanager
+def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of work done and work in all. The bar shows on a terminal, once that is first called."""
+    with contextlib.ExitStack() as stack:
+        bars: list[Any] = []
+
+        def update(done: int, total: int) -> None:
+            if not bars and sys.stderr.isatty():
+                from rich.console import Console
+                from rich.progress import Progress
+
+                bars.append(stack.enter_context(Progress(console=Console(stderr=True), transient=True)))
+                bars.append(bars[0].add_task(what))
+            if bars:
+                bars[0].update(bars[1], completed=done, total=total)
+
+        yield update

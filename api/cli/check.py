@@ -1,0 +1,28 @@
+import argparse
+
+from ..devices.files import require_writable
+from ..jobs.options import CheckOptions
+from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
+
+
+def configure(parser: Parser) -> None:
+    parser.add_target()
+    parser.add_options(CheckOptions)
+    parser.add_argument("--report", metavar="FILE", help="write a self-contained HTML page")
+    parser.add_json()
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments, CheckOptions)
+    if arguments.report:
+        require_writable(arguments.report)
+
+    from ..jobs.blocking import block_on
+    from ..jobs.check import check_job
+
+    with quiet_stdout(arguments), progress_bar("shapes") as progress:
+        result = block_on(lambda: check_job(arguments.target, options, progress))
+    if arguments.report:
+        result.write_report(arguments.report)
+    show(arguments, result)
+    return 0 if result.ok else 1

@@ -1,0 +1,39 @@
+import argparse
+import sys
+
+from ..devices.files import plain, require_writable
+from ..jobs import values
+from ..jobs.options import RunOptions
+from .arguments import Parser, options_from, quiet_stdout, show
+
+
+def configure(parser: Parser) -> None:
+    parser.add_target()
+    parser.add_options(RunOptions)
+    parser.add_argument("--trace", metavar="FILE", help="write a Chrome trace, for ui.perfetto.dev")
+    parser.add_argument("--trace-ranks", metavar="RANKS", help="the ranks to trace, such as 0..7 (all)")
+    parser.add_argument("--arrows", nargs="?", help="draw arrows from record to wait (true, unless there are too many)")
+    parser.add_argument("--report", metavar="FILE", help="write a self-contained HTML page")
+    parser.add_argument("--breakdown", action="store_true", help="show where the time goes")
+    parser.add_json()
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments, RunOptions)
+    ranks = values.several(values.whole())(arguments.trace_ranks) if arguments.trace_ranks else None
+    arrows = values.truth(arguments.arrows) if arguments.arrows else None
+    for path in filter(None, (arguments.trace, arguments.report)):
+        require_writable(path)
+
+    from ..jobs.blocking import block_on
+    from ..jobs.run import run_job
+
+    with quiet_stdout(arguments):
+        result = block_on(lambda: run_job(arguments.target, options))
+    if arguments.trace:
+        result.write_trace(arguments.trace, ranks=ranks, arrows=arrows)
+        print(plain(f"trace written to {arguments.trace}"), file=sys.stderr)
+    if arguments.report:
+        result.write_report(arguments.report)
+    show(arguments, result, **({"breakdown": result.breakdown()} if arguments.breakdown else {}))
+    return 0 if result.ok else 1

@@ -1,0 +1,169 @@
+"""check: one verdict for every interleaving, on one shape or many."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+
+import trio
+
+from ..checks.additions import additions
+from ..checks.verdict import judge_all
+from ..checks.wording import counted
+from ..devices.elements import element_type
+from ..devices.errors import Unsupported, UsageError
+from ..ops.executor import Executor
+from ..ops.split import ALIGN_BYTES
+from ..ops.stage import DEFAULT_SCRATCH_BYTES
+from ..scheduler.cluster import NeedsData
+from ..scheduler.findings import Finding, Replay
+from .cases import Case, make_case, topology_of, with_ranks
+from .options import CheckOptions
+from .perform import perform
+from .results import CheckResult
+from .summing import noted, summed
+from .targets import Choice, Target, find_target
+
+#: Told how much of the work is done, and how much there is.
+Progress = Callable[[int, int], None]
+_LAUNCHES, _LAUNCHES_WITH_MEMORY = 2, 4
+
+
+async def check_job(target: Target, options: CheckOptions, progress: Progress | None = None) -> CheckResult:
+    found = find_target(target, options)
+    results = [await _check_shapes(target, each, options, len(found) > 1, progress) for each in found]
+    shapes, unsupported = (sum(getattr(result, name) for result in results) for name in ("shapes", "unsupported"))
+    return summed(results, shapes=shapes, unsupported=unsupported, deterministic=all(r.deterministic for r in results))
+
+
+async def check_case(case: Case, *, show_additions: bool = False) -> CheckResult:
+    # Each size of a list is followed by another, the last by the first.
+    replay = Replay(case.launches or max(_LAUNCHES, len(case.shapes) + (len(case.shapes) > 1)), thorough=True)
+    more, notes = 0 if case.launches else _LAUNCHES_WITH_MEMORY, list(case.notes)
+    try:
+        performance = await perform(case, replay, data=False, timed=False, if_remembers=more)
+    except NeedsData as need:
+        performance = await perform(case, replay, data=True, timed=False, if_remembers=more)
+        notes.append(
+            f"{need.where}: control depends on input data; only the path that the generated inputs take is covered"
+        )
+    execution = performance.execution
+    verdict = judge_all(execution)
+    if execution.table.flags:
+        notes.append("flag updates are taken to release and waits to acquire: a missing fence is not modelled")
+    findings = performance.amended(case, verdict.findings)
+    return CheckResult(
+        target=case.title,
+        findings=findings,
+        ranks=case.topology.size,
+        launches=execution.replay.launches,
+        tasks=execution.task_count,
+        claim=performance.claim,
+        notes=[*notes, *performance.notes, *verdict.notes],
+        case=case,
+        execution=execution,
+        deterministic=verdict.deterministic,
+        additions=additions(execution) if show_additions else None,
+    )
+
+
+def edge_counts(ranks: int, item_bytes: int, scratch_bytes: int) -> list[int]:
+    """0, 1, and each side of: the number of ranks, the alignment, one aligned slice each, and what fills scratch."""
+    aligned, scratch = ALIGN_BYTES // item_bytes, scratch_bytes // item_bytes
+    marks = (1, ranks, aligned, aligned * ranks, scratch // ranks, scratch)
+    return sorted({max(mark + step, 0) for mark in marks for step in (-1, 0, 1)})
+
+
+def _variants(found: Executor | Choice, options: CheckOptions, resize: bool) -> Iterator[CheckOptions]:
+    """Smallest first."""
+    defaults = found.defaults if isinstance(found, Executor) else {}
+    modes = [options.in_place] if options.in_place != "both" else [None] if "in_place" in defaults else [False, True]
+    assert options.ranks is None or isinstance(options.ranks, tuple)
+    for spec in (
+        [with_ranks(options.topology, each) for each in sorted({*options.ranks})]
+        if options.ranks
+        else [options.topology]
+    ):
+        sized = dataclasses.replace(options, topology=spec, ranks=None)
+        counts = [options.count]
+        if options.count == "edges":
+            item_bytes = element_type(options.dtype or defaults.get("dtype", "fp32")).size_bytes
+            scratch_bytes = DEFAULT_SCRATCH_BYTES if options.scratch_bytes is None else int(options.scratch_bytes)
+            counts = [*edge_counts(topology_of(found, sized, resize)[1].size, item_bytes, scratch_bytes)]
+        for count, in_place in itertools.product(counts, modes):
+            yield dataclasses.replace(sized, count=count, in_place=in_place)
+
+
+def _cause(finding: Finding) -> Hashable:
+    return finding.kind, frozenset((task.file, task.line) for task in finding.tasks[:2]) or finding.message
+
+
+async def _check_shapes(
+    target: Target, found: Executor | Choice, options: CheckOptions, resize: bool, progress: Progress | None
+) -> CheckResult:
+    variants = list(_variants(found, options, resize))
+    if len(variants) == 1:
+        return await check_case(make_case(target, found, variants[0], resize=resize), show_additions=options.additions)
+    tally = _Tally()
+    for done, variant in enumerate(variants):
+        if progress:
+            progress(done, len(variants))
+        await trio.lowlevel.checkpoint()
+        try:
+            tally.add(
+                await check_case(make_case(target, found, variant, resize=resize), show_additions=options.additions)
+            )
+        except Unsupported as why:
+            tally.refusals.append(why)
+        except UsageError as error:
+            shape = ", ".join(f"{name} {value}" for name, value in variant.given().items() if name in _VARIED)
+            raise type(error)(f"with {shape.replace(',)', '').replace('(', '')}: {error}").with_traceback(
+                error.__traceback__
+            ) from None
+    return tally.result()
+
+
+_VARIED = ("topology", "count", "in_place")
+
+
+class _Tally:
+    """Keeps the smallest failing case of each cause, and only one execution."""
+
+    def __init__(self) -> None:
+        self.refusals: list[Unsupported] = []
+        self._shown: CheckResult | None = None
+        self._causes: dict[Hashable, tuple[Finding, str, int]] = {}
+        self._sizes: list[int] = []
+        self._tasks = 0
+        self._deterministic = True
+
+    def add(self, result: CheckResult) -> None:
+        self._shown = result if self._shown is None or self._shown.ok else self._shown
+        self._sizes.append(result.ranks)
+        self._tasks += result.tasks
+        self._deterministic &= result.deterministic
+        for cause, finding in {_cause(finding): finding for finding in result.findings}.items():
+            first, where, count = self._causes.get(cause, (finding, result.target, 0))
+            self._causes[cause] = first, where, count + 1
+
+    def result(self) -> CheckResult:
+        if self._shown is None:
+            raise Unsupported(f"none of the {len(self.refusals)} shapes is supported: {self.refusals[0]}")
+        shapes, notes = counted(len(self._sizes), "shape"), list(self._shown.notes)
+        if self.refusals:
+            notes.append(f"{counted(len(self.refusals), 'more shape')} not supported, such as: {self.refusals[0]}")
+        findings = [
+            noted(finding, f"smallest failing case: {where} ({count} of {shapes} fail so)")
+            for finding, where, count in self._causes.values()
+        ]
+        sizes = " to ".join(dict.fromkeys(map(str, (min(self._sizes), max(self._sizes)))))
+        return dataclasses.replace(
+            self._shown,
+            target=f"{self._shown.case.executor.name}, {shapes} on {sizes} ranks",
+            findings=findings,
+            ranks=max(self._sizes),
+            tasks=self._tasks,
+            notes=notes,
+            deterministic=self._deterministic,
+            shapes=len(self._sizes),
+            unsupported=len(self.refusals),
+        )

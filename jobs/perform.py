@@ -1,0 +1,101 @@
+"""Executes a case on a cluster of its own. `run` and `check` differ only in how, and in what they then ask."""
+
+import contextlib
+import gc
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..devices.memory import require_memory
+from ..ops.stage import InputLoader, Judge, Stage, Usage
+from ..scheduler.cluster import Cluster
+from ..scheduler.execution import Execution
+from ..scheduler.faults import parse_fault
+from ..scheduler.findings import Finding, Replay
+from ..scheduler.holds import Holds
+from ..scheduler.hosts import Host
+from ..scheduler.injection import Injection
+from ..scheduler.timeline import DEFAULT_TIMEOUT_S
+from .cases import Case
+from .inputs import generated
+from .log import log
+
+
+class Performance(NamedTuple):
+    execution: Execution
+    #: Each rank's output after the last launch, in a run with data.
+    outputs: list[np.ndarray] | None
+    judges: Sequence[Judge]
+    notes: list[str]
+    usage: Usage
+
+    @property
+    def claim(self) -> str | None:
+        """The collectives that results are held to."""
+        operations = (launch.operation for launch in self.execution.launches)
+        return ", ".join(dict.fromkeys(each.name for each in operations if each.parts is not None)) or None
+
+    def amended(self, case: Case, findings: list[Finding]) -> list[Finding]:
+        """The checks' findings, with what operators have to add, and the commands that replay them."""
+        for judge in self.judges:
+            findings = judge(self.execution, findings)
+        return [msgspec.structs.replace(each, command=each.replay and case.command(each.replay)) for each in findings]
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A mesh makes millions of handles and no garbage, and the collector would take half its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+async def perform(
+    case: Case, replay: Replay, *, data: bool, timed: bool, inputs: InputLoader | None = None, if_remembers: int = 0
+) -> Performance:
+    """Run `replay.launches` launches; or `if_remembers`, if that is more and one launch can differ from the next."""
+    if data:
+        layouts = (
+            case.executor.collective.layout(shape, rank) for shape in case.shapes[:1] for rank in range(shape.ranks)
+        )
+        combine = max if case.shapes[0].in_place else sum
+        require_memory(sum(combine(layout[:2]) for layout in layouts) * case.shapes[0].element.size_bytes)
+    timeout_s = DEFAULT_TIMEOUT_S if replay.timeout_s is None else replay.timeout_s
+    with _collector_paused():
+        async with Cluster.open(
+            case.topology, data=data, timed=timed, seed=replay.seed, timeout_s=timeout_s
+        ) as cluster:
+            stage = Stage(cluster)
+            performance = await perform_on(stage, case, replay, inputs, if_remembers)
+        stage.dismantle()
+    return performance
+
+
+async def perform_on(
+    stage: Stage, case: Case, replay: Replay, inputs: InputLoader | None, if_remembers: int = 0
+) -> Performance:
+    """As `perform`, after whatever the stage's cluster has done so far."""
+    cluster, first_task = stage.cluster, len(stage.cluster.table)
+    injection, holds = Injection(cluster, map(parse_fault, replay.faults)), Holds(cluster, replay)
+    hosts, inputs = [Host(rank) for rank in range(case.topology.size)], inputs or generated(case.shapes[0].element)
+    team = stage.teams(case.executor.collective, case.shapes, case.scratch_bytes)
+    log("queueing", target=case.title, launches=replay.launches)
+    await stage.perform(case.executor, team, range(replay.launches), hosts, inputs)
+    if stage.usage.remembers and if_remembers > replay.launches and not any(host.error for host in hosts):
+        await stage.perform(case.executor, team, range(replay.launches, if_remembers), hosts, inputs)
+        replay = msgspec.structs.replace(replay, launches=if_remembers)
+    log("running", tasks=len(cluster.table) - first_task)
+    await cluster.settle()
+    log("judging", time_us=cluster.now_us)
+    injection.finish(complete=not any(host.error for host in hosts))
+    if not any(host.error for host in hosts):
+        holds.require_all_found()
+    memory, last = cluster.memory, team(replay.launches - 1)
+    outputs = [memory.array(peer.output) for peer in last.peers.values()] if memory else None
+    return Performance(Execution(cluster, hosts, replay, first_task), outputs, stage.judges, stage.notes, stage.usage)

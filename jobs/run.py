@@ -1,0 +1,108 @@
+"""run: one interleaving, in virtual time, with or without data."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..checks.verdict import judge_all, judge_run
+from ..devices.elements import element_type
+from ..devices.errors import Undecidable, UsageError
+from ..ops.executor import Executor
+from ..ops.stage import InputLoader
+from ..scheduler.execution import Execution
+from ..scheduler.faults import parse_fault
+from ..scheduler.findings import Finding, Replay
+from ..scheduler.rows import PS_PER_US
+from .cases import Case, make_case
+from .inputs import supplied
+from .options import RunOptions
+from .perform import Performance, perform
+from .results import RunResult
+from .summing import summed
+from .targets import Choice, Target, find_target
+
+
+async def run_job(target: Target, options: RunOptions) -> RunResult:
+    found = find_target(target, options)
+    cases = [make_run_case(target, each, options, resize=len(found) > 1) for each in found]
+    return summed([await run_case(case, options) for case in cases])
+
+
+def make_run_case(target: Target, found: Executor | Choice, options: RunOptions, *, resize: bool = False) -> Case:
+    """Inputs that are given also give the type, the count and the number of ranks, where those are left open."""
+    if options.inputs is None:
+        return make_case(target, found, options, resize=resize)
+    if not options.data or not options.inputs:
+        raise UsageError("inputs: expected one array per rank, in a run with data")
+    first, ranks, implied = np.asarray(options.inputs[0]), len(options.inputs), dict[str, Any]()
+    if options.topology is None:
+        implied["topology"] = f"flat:{ranks}"
+    if options.dtype is None and isinstance(options.inputs[0], np.ndarray):
+        implied["dtype"] = element_type(first.dtype)
+    if options.count is None and options.size is None and options.counts is None:
+        case = make_case(target, found, dataclasses.replace(options, **implied))
+        count, needs = case.shapes[0].count, case.executor.collective.layout(case.shapes[0], 0).input_count
+        implied["count"] = first.size * count // needs if needs else count
+    return make_case(target, found, dataclasses.replace(options, **implied))
+
+
+def replay_of(case: Case, options: RunOptions) -> Replay:
+    """What the options say, over what their replay says."""
+    base = Replay.parse(options.replay) if options.replay else Replay(case.launches or len(case.shapes))
+    return Replay(
+        options.launches or base.launches,
+        base.seed if options.seed is None else options.seed,
+        base.timeout_s if options.timeout_s is None else options.timeout_s,
+        tuple(dict.fromkeys([*base.faults, *(str(parse_fault(fault)) for fault in options.faults)])),
+        base.holds,
+        base.thorough,
+    )
+
+
+def inputs_of(case: Case, options: RunOptions) -> InputLoader | None:
+    if options.inputs is None:
+        return None
+    layout = case.executor.collective.layout
+    counts = [max(layout(shape, rank).input_count for shape in case.shapes) for rank in range(case.topology.size)]
+    return supplied(options.inputs, case.shapes[0].element, counts)
+
+
+async def run_case(case: Case, options: RunOptions) -> RunResult:
+    performance = await perform(
+        case, replay_of(case, options), data=options.data, timed=True, inputs=inputs_of(case, options)
+    )
+    return result_of(case, performance)
+
+
+def result_of(case: Case, performance: Performance, started_ps: int = 0) -> RunResult:
+    execution = performance.execution
+    return RunResult(
+        target=case.title,
+        findings=performance.amended(case, _findings(execution)),
+        ranks=case.topology.size,
+        launches=execution.replay.launches,
+        tasks=execution.task_count,
+        claim=performance.claim,
+        notes=[*case.notes, *performance.notes],
+        case=case,
+        execution=execution,
+        time_us=max(execution.end_ps - started_ps, 0) / PS_PER_US,
+        seed=execution.replay.seed,
+        outputs=performance.outputs,
+    )
+
+
+def _findings(execution: Execution) -> list[Finding]:
+    seen = judge_run(execution)
+    if not execution.replay.thorough:
+        return seen
+    # A race can leave the outputs right, so the replay of a check's finding is judged as the check was.
+    try:
+        possible = judge_all(execution).findings
+    except Undecidable:
+        if not seen:
+            raise
+        return seen
+    kinds = {finding.kind for finding in possible}
+    return possible + [finding for finding in seen if finding.kind not in kinds]
