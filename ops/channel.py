@@ -1,17 +1,20 @@
 """The ready, write, data handshake."""
 
+import struct
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from ..devices.errors import UsageError
 from ..scheduler.handles import Buffer
-from ..scheduler.rows import NONE, Kind, pack_signal
+from ..scheduler.rows import NONE, ROW, Kind, pack_signal
 from ..scheduler.stream import Stream
 
 if TYPE_CHECKING:
     from .rank import Peer
 
 _WRITE, _WRITE_REDUCE, _RECORD, _WAIT = map(int, (Kind.WRITE, Kind.WRITE_REDUCE, Kind.RECORD, Kind.WAIT))
+_OPERANDS = struct.Struct("qqq")  # the end of a row
+_pack_operands, _OPERAND_BYTES, _ROW_BYTES = _OPERANDS.pack, _OPERANDS.size, ROW.itemsize
 
 
 class Channel:
@@ -22,13 +25,13 @@ class Channel:
     any number of writes, or none: that is how a rank that only receives uses it.
     """
 
-    __slots__ = ("_after", "_before", "_closing", "_opening", "_site", "_to", "stream")
+    __slots__ = ("_closing", "_last", "_opening", "_to", "stream")
 
     def __init__(self, me: "Peer", to: "Peer | None", source: "Peer | None", stream: Stream, name: Hashable) -> None:
         ready, data = ("ready", "data") if name is None else (("ready", name), ("data", name))
         if stream.rank != me.resources.rank:
             raise UsageError(f"a channel of rank {me.id} cannot use {stream}")
-        self.stream, self._site, self._to = stream, NONE, NONE
+        self.stream, self._to = stream, NONE
         announce = await_ready = deliver = await_data = NONE
         try:
             if source is not None:
@@ -39,7 +42,7 @@ class Channel:
         except AttributeError:
             raise UsageError("a channel joins peers, such as rank.peer(1), not their numbers") from None
         self._opening, self._closing = (announce, await_ready), (deliver, await_data)
-        self._before = self._after = b""
+        self._last: tuple[int, int, object, bytes, bytes] = (NONE, NONE, None, b"", b"")
 
     def _signals(self, site: int, record: int, wait: int) -> bytes:
         stream = self.stream.id
@@ -55,15 +58,35 @@ class Channel:
 
     def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:
         stream = self.stream
-        if site != self._site:
-            self._site = site
-            self._before, self._after = self._signals(site, *self._opening), self._signals(site, *self._closing)
+        last_site, last_kind, element, head, closing = self._last
+        try:
+            # In a loop, all but the addresses and the size is as it was the last time round.
+            if (
+                site == last_site
+                and kind == last_kind
+                and dst.count == src.count
+                and dst.element is element is src.element
+                and dst.rank == self._to
+                and src.rank == stream.rank
+            ):
+                stream.table.tail += (
+                    head + _pack_operands(dst.address, src.address, src.count * src.item_bytes) + closing
+                )
+                return
+        except AttributeError:
+            pass
         if type(dst) is Buffer and dst.rank != self._to:
             raise UsageError(f"this channel does not write to rank {dst.rank}, so it cannot guard {dst}")
-        table = stream.table
-        table.tail.extend(self._before)
+        tail, opening, closing = (
+            stream.table.tail,
+            self._signals(site, *self._opening),
+            self._signals(site, *self._closing),
+        )
+        tail += opening
         stream.move(site, kind, dst, src, stream.op, 0)
-        table.tail.extend(self._after)
+        if self._to != stream.rank:
+            self._last = site, kind, src.element, bytes(tail[-len(opening) - _ROW_BYTES : -_OPERAND_BYTES]), closing
+        tail += closing
 
     def __enter__(self) -> Stream:
         table = self.stream.table

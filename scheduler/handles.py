@@ -46,11 +46,14 @@ class Buffer(msgspec.Struct, gc=False, frozen=True, eq=False):
         return self.count
 
     def __getitem__(self, span: slice) -> "Buffer":
-        if type(span) is slice:
-            start, stop = span.start, span.stop
-            if type(start) is int is type(stop) and 0 <= start <= stop <= self.count and span.step is None:
+        try:
+            start, stop = span.start or 0, span.stop
+            count = (self.count if stop is None else stop) - start
+            if type(count) is int and start >= 0 and count >= 0 and start + count <= self.count and span.step is None:
                 size = self.item_bytes
-                return Buffer(self.address + start * size, stop - start, size, self.element, self.rank, self.region)
+                return Buffer(self.address + start * size, count, size, self.element, self.rank, self.region)
+        except (AttributeError, TypeError, OverflowError):
+            pass
         return self[self._plain(span)]
 
     def _plain(self, span: slice) -> slice:
@@ -95,6 +98,9 @@ class Notify(msgspec.Struct, gc=False, eq=False):
     id: int
     rank: int
     name: Hashable
+    #: A stream, a code object, an instruction in it, and the row that they queued.
+    last_record: tuple[int, object, int, bytes] = (-1, None, -1, b"")
+    last_wait: tuple[int, object, int, bytes] = (-1, None, -1, b"")
 
     def __repr__(self) -> str:
         return f"rank {self.rank}'s notify {spell(self.name)}"

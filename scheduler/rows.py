@@ -57,7 +57,7 @@ class Kind(enum.IntEnum):
 
 
 class Option(enum.IntEnum):
-    """The bits of a row's `options`."""
+    """The low bits of a row's `options`. The top three hold the protocol that it runs under."""
 
     ATOMIC = 1
     #: A reduce whose first source is not `dst` but the task's one entry in the table's touches.
@@ -94,10 +94,9 @@ ROW = np.dtype(
     ],
     align=True,
 )
-ROW_FORMAT = "BBBBiiiqqq"
-pack_row = struct.Struct("=" + ROW_FORMAT).pack
+pack_row = struct.Struct("BBBBiiiqqq").pack
 #: Takes kind, stream, site, ref and amount.
-pack_signal = struct.Struct("=B3xiii16xq").pack
+pack_signal = struct.Struct("B3xiii16xq").pack
 
 #: Memory that a task touches besides the operands of a move.
 TOUCH = np.dtype([("task", "i8"), ("address", "i8"), ("size_bytes", "i8"), ("mode", "i8")], align=True)

@@ -1,5 +1,6 @@
 """A stream, as its users see it. Every call but `synchronize` and `fetch` only appends a row to the table."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # Looking a member up on an enum costs as much as packing the row.
 _LOCAL_COPY, _LOCAL_REDUCE, _WRITE, _WRITE_REDUCE, _READ, _READ_REDUCE, _RECORD, _WAIT = map(int, list(Kind)[:8])
+_getframe = sys._getframe
 
 
 class Stream:
@@ -51,14 +53,14 @@ class Stream:
         """Copy from a peer's memory to this rank's."""
         self.move(self.table.here(), _READ, dst, src, self.op, 0)
 
-    def write_reduce(self, dst: Buffer, src: Buffer, *, op: str | None = None, atomic: bool = False) -> None:
+    def write_reduce(self, dst: Buffer, src: Buffer, op: str | None = None, atomic: bool = False) -> None:
         self.move(self.table.here(), _WRITE_REDUCE, dst, src, reduction_code(op) if op else self.op, bool(atomic))
 
-    def read_reduce(self, dst: Buffer, src: Buffer, *, op: str | None = None, atomic: bool = False) -> None:
+    def read_reduce(self, dst: Buffer, src: Buffer, op: str | None = None, atomic: bool = False) -> None:
         self.move(self.table.here(), _READ_REDUCE, dst, src, reduction_code(op) if op else self.op, bool(atomic))
 
     def local_reduce(
-        self, dst: Buffer, src: Buffer, other: Buffer | None = None, *, op: str | None = None, atomic: bool = False
+        self, dst: Buffer, src: Buffer, other: Buffer | None = None, op: str | None = None, atomic: bool = False
     ) -> None:
         """dst = dst ⊕ src, or with two sources, dst = src ⊕ other."""
         code = reduction_code(op) if op else self.op
@@ -72,22 +74,17 @@ class Stream:
     def move(self, site: int, kind: int, dst: Buffer, src: Buffer, op: int, options: int) -> None:
         """Queue any move, for the line `site`. Helpers and importers use this."""
         try:
-            size_bytes = src.count * src.item_bytes
-            near, far = (dst, src) if kind >= _READ else (src, dst)
-            usual = (
-                near.rank == self.rank
-                and (kind > _LOCAL_REDUCE or far.rank == near.rank)
-                and dst.count == src.count
-                and dst.element is src.element
-                and (far.rank != near.rank or abs(dst.address - src.address) >= size_bytes)
-            )
+            near, far = (dst.rank, src.rank) if kind >= _READ else (src.rank, dst.rank)
+            count, element, to, source = src.count, src.element, dst.address, src.address
+            size_bytes = count * src.item_bytes
+            usual = near == self.rank and dst.count == count and dst.element is element
+            usual = usual and (kind > _LOCAL_REDUCE if far != near else abs(to - source) >= size_bytes or to == source)
         except (AttributeError, TypeError):
             usual = False
         if not usual:
             check_move(Kind(kind), self.rank, dst, src)
-        self.table.tail.extend(
-            pack_row(kind, options, src.element[0], op, self.id, site, far.rank, dst.address, src.address, size_bytes)
-        )
+        tail = self.table.tail
+        tail += pack_row(kind, options, element[0], op, self.id, site, far, to, source, size_bytes)
 
     def reduce_two(self, site: int, dst: Buffer, first: Buffer, second: Buffer, op: int) -> None:
         for src in (first, second):
@@ -112,27 +109,47 @@ class Stream:
 
     # Notifies and events
 
-    def record(self, notify: Notify | Event, *, blocking: bool = False, timeout_s: float | None = None) -> None:
+    # Four tasks in five are records and waits, and a loop queues the same ones again and again. So each notify keeps
+    # the last row made for it, and that row serves for as long as the stream and the call are the same.
+
+    def record(self, notify: Notify | Event, blocking: bool = False, timeout_s: float | None = None) -> None:
         """Set a notify's bit, or complete an event. A `blocking` record first waits for the bit to be clear."""
-        table = self.table
-        if type(notify) is Notify and not blocking:
-            table.tail.extend(pack_signal(_RECORD, self.id, table.here(), notify.id, NONE))
-        elif type(notify) is Notify:
-            self.queue(table.here(), Kind.RECORD, ref=notify.id, amount=_limit_ps(timeout_s), options=Option.BLOCKING)
-        elif type(notify) is Event and not blocking:
-            self.queue(table.here(), Kind.EVENT_RECORD, ref=notify.id)
-        else:
-            _refuse("record", "a notify, or an event if it is not blocking", notify)
+        table, frame = self.table, _getframe(1)
+        if type(notify) is not Notify or blocking:
+            return self._record_otherwise(notify, blocking, timeout_s)
+        stream, code, place, row = notify.last_record
+        if place != frame.f_lasti or code is not frame.f_code or stream != self.id:
+            row = pack_signal(_RECORD, self.id, table.here(), notify.id, NONE)
+            notify.last_record = self.id, frame.f_code, frame.f_lasti, row
+        table.tail += row
 
     def wait(self, notify: Notify | Event, timeout_s: float | None = None) -> None:
         """Block until a notify of this rank is set, and clear it; or until an event is complete."""
-        table, limit_ps = self.table, NONE if timeout_s is None else timeout_ps(timeout_s)
-        if type(notify) is Notify and notify.rank == self.rank:
-            table.tail.extend(pack_signal(_WAIT, self.id, table.here(), notify.id, limit_ps))
-        elif type(notify) is Event:
-            self.queue(table.here(), Kind.EVENT_WAIT, ref=notify.id, amount=limit_ps)
+        table, frame = self.table, _getframe(1)
+        if type(notify) is not Notify or timeout_s is not None:
+            return self._wait_otherwise(notify, timeout_s)
+        stream, code, place, row = notify.last_wait
+        if place != frame.f_lasti or code is not frame.f_code or stream != self.id:
+            if notify.rank != self.rank:
+                return self._wait_otherwise(notify, timeout_s)
+            row = pack_signal(_WAIT, self.id, table.here(), notify.id, NONE)
+            notify.last_wait = self.id, frame.f_code, frame.f_lasti, row
+        table.tail += row
+
+    def _record_otherwise(self, signal: Notify | Event, blocking: bool, timeout_s: float | None) -> None:
+        if type(signal) is Notify:
+            limit_ps = _limit_ps(timeout_s)
+            self.queue(self.table.here(3), Kind.RECORD, ref=signal.id, amount=limit_ps, options=Option.BLOCKING)
+        elif type(signal) is Event and not blocking:
+            self.queue(self.table.here(3), Kind.EVENT_RECORD, ref=signal.id)
         else:
-            _refuse(f"wait on rank {self.rank}", "one of that rank's own notifies, or an event", notify)
+            _refuse("record", "a notify, or an event if it is not blocking", signal)
+
+    def _wait_otherwise(self, signal: Notify | Event, timeout_s: float | None) -> None:
+        if type(signal) is not Event and (type(signal) is not Notify or signal.rank != self.rank):
+            _refuse(f"wait on rank {self.rank}", "one of that rank's own notifies, or an event", signal)
+        kind = Kind.WAIT if type(signal) is Notify else Kind.EVENT_WAIT
+        self.queue(self.table.here(3), kind, ref=signal.id, amount=_limit_ps(timeout_s))
 
     def reset(self, event: Event) -> None:
         if type(event) is not Event:

@@ -3,7 +3,7 @@
 import array
 import sys
 from collections.abc import Callable, Hashable
-from types import CodeType
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -91,8 +91,9 @@ class TaskTable:
         self._stored = np.empty(0, ROW)
         self._stored_count = 0
         self._room_bytes = MAX_TASKS * _ROW_BYTES
-        self._code: CodeType | None = None
-        self._code_site = 0
+        #: The frame that queued last, and the site of its first instruction.
+        self._frame: FrameType | None = None
+        self._frame_site = 0
         device = topology.machine.device
         self._streams_left = [device.max_streams or MAX_STREAMS] * topology.size
         self._notifies_left = [device.max_notifies or MAX_TASKS] * topology.size
@@ -102,6 +103,7 @@ class TaskTable:
 
     @property
     def rows(self) -> Records:
+        self._frame = None  # it refers back to the table
         if self.tail:
             first, count = self._stored_count, len(self)
             new, self.tail = np.frombuffer(self.tail, ROW), bytearray()
@@ -120,13 +122,11 @@ class TaskTable:
     def here(self, depth: int = 2) -> int:
         """The site of the call `depth` frames up: by default, the call of the function that asks."""
         frame = _getframe(depth)
-        if frame.f_code is not self._code:
-            self._code = frame.f_code
-            self._code_site = self.sites.of_code(frame.f_code)
-        # Every way of queueing passes here, so this also ends an executor that loops for ever.
-        if len(self.tail) > self._room_bytes:
+        if frame is not self._frame:
+            self._frame, self._frame_site = frame, self.sites.of_code(frame.f_code)
+        if len(self.tail) > self._room_bytes:  # ends an executor that loops for ever
             raise too_many_tasks(len(self))
-        return self._code_site + frame.f_lasti
+        return self._frame_site + frame.f_lasti
 
     def touch(self, buffer: Buffer, mode: Mode) -> None:
         """Note that the next task to be queued touches `buffer`."""
