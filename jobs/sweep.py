@@ -1,0 +1,203 @@
+"""sweep: times targets over a range of sizes, and names the winner at each."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..checks.wording import counted
+from ..devices.elements import element_type
+from ..devices.errors import Undecidable, Unsupported, UsageError
+from ..devices.lookup import load_topology
+from ..devices.units import format_size
+from ..ops.executor import Executor
+from ..scheduler.cluster import NeedsData
+from ..scheduler.findings import Finding
+from .calls import with_keywords
+from .cases import Case, make_case, topology_of
+from .check import Progress, check_case
+from .options import RunOptions, ShapeOptions
+from .results import RunResult
+from .run import run_case
+from .spread import spread
+from .spread_results import Cause, found_again
+from .summing import noted
+from .sweep_entrants import Entrant, entrants_of
+from .sweep_limit import limit_us
+from .sweep_options import SweepOptions
+from .sweep_results import Row, SweepResult
+from .targets import Choice, Target
+
+_SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "scatter", "gather")
+
+
+def bus_factor(collective: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it. An uneven collective takes its even twin's."""
+    if collective == "all_reduce":
+        return 2 * (ranks - 1) / ranks
+    return (ranks - 1) / ranks if collective.startswith(_SHARED_OUT) else 1.0
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Called with a row's number, it times that row."""
+
+    entrants: list[Entrant]
+    sizes_bytes: list[int]
+    options: SweepOptions
+
+    async def __call__(self, index: int) -> tuple[Row, list[Cause]]:
+        row, findings = await self.measure(index)
+        return row, list(dict.fromkeys(map(Cause.of, findings)))
+
+    async def measure(self, index: int) -> tuple[Row, list[Finding]]:
+        entrant, size_bytes = (
+            self.entrants[index // len(self.sizes_bytes)],
+            self.sizes_bytes[index % len(self.sizes_bytes)],
+        )
+        found = entrant.found
+        params = found.bind(entrant.params) if isinstance(found, Executor) else {}
+        row = Row(
+            name=entrant.name,
+            target=entrant.target_name,
+            params={key: _as_data(params[key]) for key in entrant.params},
+            collective=found.collective.name,
+            size_bytes=size_bytes,
+        )
+        try:
+            case = self._case(entrant, size_bytes)
+            result = await self._run(case)
+            findings = result.findings or await self._check(entrant, case)
+        except Unsupported as why:
+            return replace(row, status="skipped", reason=str(why)), []
+        except UsageError as error:
+            error.args = (f"{entrant.name} at {format_size(size_bytes)}: {error}",)
+            raise
+        shape = case.shapes[0]
+        row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=_larger_buffer_bytes(case))
+        row = replace(row, algorithm=case.executor.name) if isinstance(found, Choice) else row
+        if findings:
+            return replace(row, status="failed", reason=", ".join(dict.fromkeys(f.kind for f in findings))), findings
+        return _timed(row, case, result.time_us / result.launches), []
+
+    def _case(self, entrant: Entrant, size_bytes: int) -> Case:
+        given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
+        options = ShapeOptions(**given | {"size": size_bytes, "params": entrant.params or None})
+        found, ranks = entrant.found, load_topology(options.topology, options.soc).size
+        if isinstance(found, Executor) and found.ranks not in (None, ranks):
+            raise Unsupported(f"it is for {found.ranks} ranks, not {ranks}")
+        element = element_type(options.dtype or getattr(found, "defaults", {}).get("dtype", "fp32"))
+        if 0 < size_bytes < element.size_bytes * found.collective.size_factor(ranks):
+            raise Unsupported("less than one element for each part")
+        return make_case(entrant.target, found, options)
+
+    async def _run(self, case: Case) -> RunResult:
+        try:
+            return await run_case(case, RunOptions(data=self.options.data))
+        except NeedsData:
+            return await run_case(case, RunOptions(data=True))
+
+    async def _check(self, entrant: Entrant, case: Case) -> list[Finding]:
+        """Leaving out a wait saves time, and seldom shows in the timed run."""
+        if entrant.built_in or not self.options.check:
+            return []
+        try:
+            return (await check_case(dataclasses.replace(case, launches=None))).findings
+        except Undecidable as why:
+            raise Undecidable(f"{why}; --no-check times it unchecked") from None
+
+
+def _as_data(value: Any) -> Any:
+    return value if value is None or isinstance(value, int | float | str) else str(value)
+
+
+def _larger_buffer_bytes(case: Case) -> int:
+    shape, layout = case.shapes[0], case.executor.collective.layout
+    return max(max(layout(shape, rank)[:2]) for rank in range(shape.ranks)) * shape.element.size_bytes
+
+
+def _timed(row: Row, case: Case, time_us: float) -> Row:
+    if not time_us:
+        return replace(row, time_us=time_us)
+    row = replace(row, time_us=time_us, algbw_gbps=(algbw_gbps := (row.used_bytes or 0) / time_us / 1000))
+    shape = case.shapes[0]
+    if row.collective is None or (parts := case.executor.collective.claim(shape)) is None:
+        return row
+    least_us = limit_us(case.topology, parts, shape.element.size_bytes)
+    busbw_gbps = algbw_gbps * bus_factor(row.collective, shape.ranks)
+    return replace(row, busbw_gbps=busbw_gbps, limit_us=least_us, of_limit=least_us / time_us if least_us else None)
+
+
+def _with_winners(rows: list[Row]) -> list[Row]:
+    """Only targets of one collective compete. One that fails at any size wins at none. A tie goes to the first."""
+    broken = {row.name for row in rows if row.status == "failed"}
+    best: dict[object, tuple[float, int]] = {}
+    for index, row in enumerate(rows):
+        if row.time_us is not None and row.name not in broken:
+            entry, contest = (row.time_us, index), (row.collective, row.size_bytes)
+            best[contest] = min(best.get(contest, entry), entry)
+    winners = {index for _, index in best.values()}
+    return [replace(row, winner=index in winners) for index, row in enumerate(rows)]
+
+
+async def _findings(grid: _Grid, outcomes: list[tuple[Row, list[Cause]]]) -> list[Finding]:
+    """Each distinct failure of each target, at its smallest size."""
+    places: dict[tuple[str, Cause], list[int]] = {}
+    for index, (row, causes) in enumerate(outcomes):
+        for cause in causes:
+            places.setdefault((row.target, cause), []).append(index)
+    findings = []
+    for (_, cause), indexes in places.items():
+        row, again = await grid.measure(indexes[0])
+        where = f"{row.name} at {format_size(row.size_bytes)}"
+        findings.append(noted(found_again(cause, again, where), f"first in {where}; in {counted(len(indexes), 'row')}"))
+    return findings
+
+
+def _notes(entrants: list[Entrant], rows: list[Row], options: SweepOptions) -> list[str]:
+    notes = [f"{name} is broken, so it wins nowhere" for name in {r.name: 0 for r in rows if r.status == "failed"}]
+    notes += [
+        f"{name} claims nothing, so its results were not checked"
+        for name in {r.target: 0 for r in rows if not r.collective}
+    ]
+    if not options.check and not all(each.built_in for each in entrants):
+        notes.append("not checked: a race that the timed runs did not show would go unseen")
+    if skipped := sum(row.status == "skipped" for row in rows):
+        notes.append(f"{counted(skipped, 'row')} of {len(rows):,} skipped")
+    return notes
+
+
+async def sweep_job(
+    targets: Target | Sequence[Target], options: SweepOptions, progress: Progress | None = None
+) -> SweepResult:
+    entrants, sizes_bytes = entrants_of(targets, options), options.sizes_bytes()
+    # An imported program has a size of its own, which the other targets then take.
+    leader = next((each.found for each in entrants if getattr(each.found, "ranks", None)), entrants[0].found)
+    spec = topology_of(leader, options, False)[0] if options.topology is None else options.topology
+    topology = load_topology(spec, options.soc)
+    loaded = _Grid(entrants, sizes_bytes, dataclasses.replace(options, topology=topology))
+    outcomes = await spread(loaded, len(entrants) * len(sizes_bytes), options, progress)
+    rows = _with_winners([row for row, _ in outcomes])
+    if all(row.status == "skipped" for row in rows):
+        raise Unsupported(
+            f"nothing could be timed; {rows[-1].name} at {format_size(sizes_bytes[-1])}: {rows[-1].reason}"
+        )
+    named = dataclasses.replace(loaded, options=dataclasses.replace(options, topology=spec))
+    subject = entrants[0].name if len(entrants) == 1 else counted(len(entrants), "target")
+    span = " to ".join(dict.fromkeys(map(format_size, (sizes_bytes[0], sizes_bytes[-1]))))
+    return SweepResult(
+        target=f"{subject} on {topology.name}, {span}",
+        findings=await _findings(named, outcomes),
+        ranks=topology.size,
+        notes=_notes(entrants, rows, options),
+        topology=topology.name,
+        sizes_bytes=sizes_bytes,
+        rows=rows,
+    )
+
+
+sweep, sweep_sync = with_keywords(
+    "sweep", sweep_job, SweepOptions, "Time a target, or a list of them, over a range of sizes."
+)
