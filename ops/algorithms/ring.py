@@ -1,30 +1,77 @@
-"""Rings: in each of p - 1 steps, every rank passes one slice to the next."""
+"""Rings: in each of p - 1 steps, every rank passes one part to the next."""
 
+from ...scheduler.handles import Buffer
+from ...scheduler.stream import Stream
 from ..executor import executor
 from ..rank import Rank
 from ..split import split
+from .work import Parts, Work, gathering, reducing, scattering
 
 
-@executor("all_gather")
-async def all_gather(rank: Rank) -> None:
-    me, p, n = rank.id, rank.size, rank.count
-    right = rank.peer((me + 1) % p)
-    link = rank.channel(to=right, source=rank.peer((me - 1) % p))
-    rank.main.local_copy(rank.output[me * n : (me + 1) * n], rank.input)
-    for step in range(p - 1):
-        first = (me - step) % p * n
-        link.write(right.output[first : first + n], rank.output[first : first + n])
+class Ring:
+    """One rank's place in a ring, which turns towards higher ranks or, with `direction` -1, towards lower ones."""
+
+    def __init__(self, rank: Rank, work: Work, parts: Parts, direction: int = 1, stream: Stream | None = None) -> None:
+        me, p = rank.id, rank.size
+        ahead, behind = rank.peer((me + direction) % p), rank.peer((me - direction) % p)
+        self.link = rank.channel(to=ahead, source=behind, stream=stream, name=None if direction > 0 else "back")
+        theirs, mine = work.of(ahead), work.of(rank)
+        # This rank's own part comes first, then those of the ranks behind it, nearest first.
+        in_turn = [*parts[me::-1], *parts[:me:-1]] if direction > 0 else [*parts[me:], *parts[:me]]
+        self.moves: list[tuple[Buffer, Buffer]] = [(theirs[part], mine[part]) for part in in_turn]
+
+    def reduce(self) -> None:
+        """Each part sets out from the rank after its owner, and is added to by every rank on its way home."""
+        write_reduce = self.link.write_reduce
+        for theirs, mine in self.moves[1:]:
+            write_reduce(theirs, mine)
+
+    def spread(self) -> None:
+        """Each part sets out from its owner, and stops at the rank before."""
+        write = self.link.write
+        for theirs, mine in self.moves[:-1]:
+            write(theirs, mine)
+
+
+def reduce_parts(rank: Rank, work: Work, parts: Parts) -> None:
+    Ring(rank, work, parts).reduce()
+
+
+def spread_parts(rank: Rank, work: Work, parts: Parts) -> None:
+    Ring(rank, work, parts).spread()
+
+
+def reduce_whole(rank: Rank, work: Work, direction: int = 1, stream: Stream | None = None) -> None:
+    ring = Ring(rank, work, split(work.of(rank), rank.size), direction, stream)
+    ring.reduce()
+    ring.spread()
 
 
 @executor("all_reduce")
 async def all_reduce(rank: Rank) -> None:
-    me, p, slices = rank.id, rank.size, split(rank.output, rank.size)
-    right = rank.peer((me + 1) % p)
-    link = rank.channel(to=right, source=rank.peer((me - 1) % p))
-    rank.main.local_copy(rank.output, rank.input)
-    for step in range(p - 1):
-        part = slices[(me - step - 1) % p]
-        link.write_reduce(right.output[part], rank.output[part])
-    for step in range(p - 1):
-        part = slices[(me - step) % p]
-        link.write(right.output[part], rank.output[part])
+    """A reduce-scatter round the ring, then an all-gather."""
+    reduce_whole(rank, reducing(rank))
+
+
+@executor("all_reduce")
+async def double_all_reduce(rank: Rank) -> None:
+    """Two rings in opposite directions, on two streams, with half of the data each."""
+    work, (first, second) = reducing(rank), split(rank.output, 2)
+    if rank.size > 1:
+        with rank.fork(1) as (sub,):
+            reduce_whole(rank, work.narrowed(first))
+            reduce_whole(rank, work.narrowed(second), direction=-1, stream=sub)
+
+
+@executor("all_gather")
+async def all_gather(rank: Rank) -> None:
+    """In each of p - 1 steps, pass on the block that came last."""
+    for work, parts in gathering(rank):
+        spread_parts(rank, work, parts)
+
+
+@executor("reduce_scatter")
+async def reduce_scatter(rank: Rank) -> None:
+    """In each of p - 1 steps, add one block to the next rank's."""
+    for work, parts in scattering(rank):
+        reduce_parts(rank, work, parts)
