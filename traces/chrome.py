@@ -11,7 +11,7 @@ from ..devices.errors import UsageError
 from ..devices.files import PathLike, plain, replacing
 from ..scheduler.execution import Execution
 from ..scheduler.rows import LAST_MOVE, NONE, REDUCES, Kind, Records
-from .spans import Spans, among, place_of, reads
+from .spans import SIZED, Spans, among, place_of, reads
 
 #: Unless asked for, arrows are left out if there would be more than this.
 MAX_ARROWS = 50_000
@@ -171,7 +171,7 @@ class _Trace:
         kinds, ranks, peers = spans.kinds[batch], spans.ranks[batch], spans.peers[batch]
         start_ns, length_ns = self.start_ns[batch], self.end_ns[batch] - self.start_ns[batch]
         sizes, length_ps = spans.rows["amount"][batch], spans.end_ps[batch] - spans.start_ps[batch]
-        moves, sized = kinds <= LAST_MOVE, among(kinds, (*list(Kind)[: LAST_MOVE + 1], Kind.MEMSET, Kind.FILL))
+        moves, sized = kinds <= LAST_MOVE, among(kinds, SIZED)
         src, dst = np.where(reads(kinds), peers, ranks), np.where(reads(kinds), ranks, peers)
         routed, signals = moves | spans.on_signal[batch], spans.signals[1][batch]
         levels = np.where(routed & (peers != NONE), self._levels(ranks, peers), NONE)

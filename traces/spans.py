@@ -1,6 +1,7 @@
 """The tasks of an execution as bars on lanes, in an order that does not depend on who happened to queue first."""
 
 import functools
+from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from ..scheduler.handles import spell
 from ..scheduler.rows import LAST_MOVE, NONE, PS_PER_US, WAITS, Kind, Records
 from ..scheduler.sites import Site
 from ..scheduler.state import Mark, Outcome
+
+#: The kinds whose `amount` is bytes.
+SIZED = (*(kind for kind in Kind if kind <= LAST_MOVE), Kind.MEMSET, Kind.FILL)
 
 
 def among(kinds: Records, wanted: tuple[Kind, ...]) -> Records:
@@ -31,8 +35,23 @@ def renumbered(keys: Records) -> tuple[Records, Records]:
     return distinct, first_use[keys]
 
 
-def place_of(site: Site) -> str:
-    return f"{base_name(site.file)}:{site.line}"
+def source_lines(execution: Execution, tasks: Records) -> tuple[list[Site], Records]:
+    """The distinct source lines of tasks, in order of first use, and each task's place among them."""
+    numbers, places = renumbered(execution.rows["site"][tasks])
+    lines: dict[Site, int] = {}
+    merged = [lines.setdefault(execution.table.sites[number], len(lines)) for number in numbers.tolist()]
+    return list(lines), np.array(merged, np.int32)[places]
+
+
+class Located(Protocol):
+    @property
+    def file(self) -> str: ...
+    @property
+    def line(self) -> int: ...
+
+
+def place_of(source: Located) -> str:
+    return f"{base_name(source.file)}:{source.line}"
 
 
 class Spans:
@@ -111,10 +130,7 @@ class Spans:
     @functools.cached_property
     def sites(self) -> tuple[list[Site], Records]:
         """The distinct source lines, and each span's."""
-        numbers, places = renumbered(self.rows["site"])
-        lines: dict[Site, int] = {}
-        merged = [lines.setdefault(self.execution.table.sites[number], len(lines)) for number in numbers.tolist()]
-        return list(lines), np.array(merged, np.int32)[places]
+        return source_lines(self.execution, self.tasks)
 
     @functools.cached_property
     def on_signal(self) -> Records:

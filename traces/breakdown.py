@@ -1,0 +1,208 @@
+"""Where the time goes: the critical path by source line, each link's use, and each rank's idle time and overlap."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ..devices.files import plain
+from ..devices.units import format_size, format_us
+from ..scheduler.execution import Execution
+from ..scheduler.rows import LAST_MOVE, PS_PER_US, Kind, Records
+from ..scheduler.state import MAX_HOPS
+from .costs import Costs, covered_ps, price_again
+from .critical import PARTS, critical_path, origin_ps
+from .spans import SIZED, among, place_of, source_lines
+
+_MOST_ROWS = 10
+_MOST_SOURCE_CHARACTERS = 60
+
+
+class Parts(msgspec.Struct, frozen=True):
+    """Time on the critical path. The five parts add up to `time_us`."""
+
+    time_us: float
+    #: Fixed costs: starting a launch or a transfer, sending a signal, passing a wait.
+    latency_us: float
+    #: What moving the bytes, or computing, would have taken with the links or cores to itself.
+    transfer_us: float
+    compute_us: float
+    #: What sharing them added to that.
+    contention_us: float
+    #: Nothing on the path was at work: a late start, jitter, a sleep, or a wait that timed out.
+    waiting_us: float
+
+    def values_us(self) -> list[float]:
+        return [getattr(self, f"{part}_us") for part in PARTS]
+
+
+class Line(Parts, frozen=True):
+    file: str
+    line: int
+    source: str
+    #: How many of the line's tasks are on the path.
+    tasks: int
+
+
+class LinkUse(msgspec.Struct, frozen=True):
+    name: str
+    size_bytes: int
+    #: For how long at least one task was on it.
+    busy_us: float
+    #: What it carried, as a share of what it could have carried in the whole run.
+    utilization: float
+
+
+class RankUse(msgspec.Struct, frozen=True):
+    rank: int
+    #: For how long none of its streams moved data or computed.
+    idle_us: float
+    compute_us: float
+    #: For how long at least one of its streams had a transfer to or from another rank in flight.
+    transfer_us: float
+    #: For how long it did both.
+    overlap_us: float
+
+
+class Breakdown:
+    """Of a timed run. Only tasks that completed count towards `links` and `ranks`."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._costs = price_again(execution)
+        self._total_ps = execution.end_ps - origin_ps(execution)
+        self.path = critical_path(execution, self._costs)
+        self.total = Parts(*_in_us(self.path.parts_ps.sum(axis=1)))
+
+    @functools.cached_property
+    def lines(self) -> list[Line]:
+        """The lines on the critical path, the costliest first."""
+        sites, places = source_lines(self._execution, self.path.tasks)
+        sums_ps = np.zeros((len(sites), len(PARTS)), np.int64)
+        np.add.at(sums_ps, places, self.path.parts_ps.T)
+        lines = [
+            Line(*_in_us(parts_ps), site.file, site.line, site.text, tasks)
+            for site, parts_ps, tasks in zip(sites, sums_ps, np.bincount(places).tolist(), strict=True)
+            if parts_ps.any()
+        ]
+        return sorted(lines, key=lambda line: -line.time_us)
+
+    @functools.cached_property
+    def _link_use(self) -> Records:
+        return _link_use(self._execution, self._costs, self._total_ps)
+
+    @property
+    def link_count(self) -> int:
+        return len(self._link_use)
+
+    def busiest_links(self, count: int) -> list[LinkUse]:
+        name = self._execution.timeline.wiring.link_name
+        return [
+            LinkUse(name(key), round(size_bytes), busy_ps / PS_PER_US, utilization)
+            for key, size_bytes, busy_ps, utilization in self._link_use[:count].tolist()
+        ]
+
+    @functools.cached_property
+    def links(self) -> list[LinkUse]:
+        """Every link that was used, the fullest first. A device's memory and its cores count as links."""
+        return self.busiest_links(self.link_count)
+
+    @functools.cached_property
+    def ranks(self) -> list[RankUse]:
+        execution, tasks = self._execution, self._costs.worked
+        kinds, ranks = execution.rows["kind"][tasks], execution.stream_ranks[execution.rows["stream"][tasks]]
+        start_ps, end_ps = execution.steps["start_ps"][tasks], execution.steps["end_ps"][tasks]
+        computes, transfers = kinds == Kind.COMPUTE, (kinds <= LAST_MOVE) & (execution.rows["ref"][tasks] != ranks)
+        busy_ps, compute_ps, transfer_ps, either_ps = (
+            covered_ps(ranks[chosen], start_ps[chosen], end_ps[chosen], execution.topology.size)
+            for chosen in (computes | among(kinds, SIZED), computes, transfers, computes | transfers)
+        )
+        columns = np.array([self._total_ps - busy_ps, compute_ps, transfer_ps, compute_ps + transfer_ps - either_ps])
+        return [RankUse(rank, *times_us) for rank, times_us in enumerate((columns.T / PS_PER_US).tolist())]
+
+    @property
+    def hidden(self) -> float:
+        """The share of all ranks' transfer time during which the same rank also computed, from 0 to 1."""
+        transfer_us = sum(rank.transfer_us for rank in self.ranks)
+        return sum(rank.overlap_us for rank in self.ranks) / transfer_us if transfer_us else 0.0
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            name: msgspec.to_builtins(getattr(self, name)) for name in ("total", "lines", "links", "ranks", "hidden")
+        }
+
+    def __str__(self) -> str:
+        return plain("\n\n".join(filter(None, (self._path_text(), self._links_text(), self._ranks_text()))))
+
+    def __repr__(self) -> str:
+        return f"<Breakdown of {format_us(self.total.time_us)}>"
+
+    def _path_text(self) -> str:
+        def row(name: str, parts: Sequence[Parts], source: str = "") -> list[str]:
+            sums_us = np.sum([[each.time_us, *each.values_us()] for each in parts], axis=0)
+            return [name, *(format_us(time_us) if time_us else "-" for time_us in sums_us), _shortened(source)]
+
+        rows = [row(place_of(line), [line], line.source) for line in self.lines[:_MOST_ROWS]]
+        if rest := self.lines[_MOST_ROWS:]:
+            rows.append(row(f"{len(rest):,} more", rest))
+        return _table(["critical path", "time", *PARTS, ""], [*rows, row("total", [self.total])])
+
+    def _links_text(self) -> str:
+        rows = [
+            [link.name, f"{link.utilization:.1%}", format_us(link.busy_us), format_size(link.size_bytes), ""]
+            for link in self.busiest_links(_MOST_ROWS)
+        ]
+        return _table([_heading("links", "fullest", self.link_count), "use", "busy", "carried", ""], rows)
+
+    def _ranks_text(self) -> str:
+        shown = sorted(sorted(self.ranks, key=lambda use: -use.idle_us)[:_MOST_ROWS], key=lambda use: use.rank)
+        rows = [
+            [f"rank {use.rank}", *map(format_us, (use.idle_us, use.transfer_us, use.compute_us, use.overlap_us)), ""]
+            for use in shown
+        ]
+        text = _table(
+            [_heading("ranks", "idlest", len(self.ranks)), "idle", "transfer", "compute", "overlap", ""], rows
+        )
+        computes = any(use.compute_us for use in self.ranks)
+        return text + (f"\n  compute hides {self.hidden:.1%} of the transfer time" if computes else "")
+
+
+def breakdown(execution: Execution) -> Breakdown:
+    return Breakdown(execution)
+
+
+def _in_us(parts_ps: Records) -> tuple[float, float, float, float, float, float]:
+    latency, transfer, compute, contention, waiting = (parts_ps / PS_PER_US).tolist()
+    return int(parts_ps.sum()) / PS_PER_US, latency, transfer, compute, contention, waiting
+
+
+def _link_use(execution: Execution, costs: Costs, total_ps: int) -> Records:
+    """The key, bytes, busy time and utilization of each link that was used, the fullest first."""
+    hops = costs.tasks["link"][costs.worked].ravel()
+    used = np.flatnonzero(hops)
+    slots, tasks, links = hops[used], costs.worked[used // MAX_HOPS], costs.links
+    start_ps = execution.steps["start_ps"][tasks] + costs.tasks["latency_ps"][tasks]
+    busy_ps = covered_ps(slots, start_ps, execution.steps["end_ps"][tasks], len(links))
+    payload = execution.rows["amount"][tasks] * among(execution.rows["kind"][tasks], SIZED)
+    sizes, kept = np.bincount(slots, payload, len(links)), np.flatnonzero(np.bincount(slots))
+    utilization = np.minimum(links["carried"][kept] / links["capacity"][kept] / max(total_ps, 1), 1).round(9)
+    columns = [links["key"][kept], sizes[kept], busy_ps[kept], utilization]
+    return np.rec.fromarrays(columns)[np.lexsort((columns[0], -utilization))]
+
+
+def _heading(things: str, most: str, count: int) -> str:
+    return things if count <= _MOST_ROWS else f"{things} ({most} {_MOST_ROWS} of {count:,})"
+
+
+def _shortened(source: str) -> str:
+    return source if len(source) <= _MOST_SOURCE_CHARACTERS else source[: _MOST_SOURCE_CHARACTERS - 1] + "…"
+
+
+def _table(heading: list[str], rows: list[list[str]]) -> str:
+    """The first and last columns are words, and the rest are figures. With no rows, there is no table."""
+    table = [heading, *([f"  {row[0]}", *row[1:]] for row in rows)] if rows else []
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]] for row in table)
+    return "\n".join("  ".join(cells).rstrip() for cells in lines)

@@ -1,0 +1,65 @@
+"""What each task would have cost on an empty machine, and for how long groups of tasks kept something busy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..scheduler.compiled import kernel
+from ..scheduler.execution import Execution
+from ..scheduler.prices import price
+from ..scheduler.rows import NEVER_PS, NONE, WAITS, Records
+from ..scheduler.state import MAX_HOPS, Network, Outcome, State
+from .spans import among
+
+#: `alone_ps` is the time on the task's links if it had them to itself. `link` holds slots in `Costs.links`, or 0.
+_COST = np.dtype([("latency_ps", "i8"), ("alone_ps", "i8"), ("link", "i4", MAX_HOPS)], align=True)
+
+
+class Costs(NamedTuple):
+    #: The tasks that ran to their ends and are not waits, in the order in which they ended.
+    worked: Records
+    #: One for each row of the table; zeros for tasks that are not in `worked`.
+    tasks: Records
+    #: Links as `state.LINK`, where `carried` counts `worked` alone.
+    links: Records
+
+
+@kernel
+def _price_all(state: State, tasks: Records, costs: Records) -> None:
+    for task in tasks:
+        row, cost = state.rows[task], costs[task]
+        flow, rate = state.network.flows[row.stream], np.inf
+        flow.hops = 0
+        cost.latency_ps = price(state, row.stream, row)
+        for hop in range(flow.hops):
+            link = state.network.links[flow.link[hop]]
+            rate = min(rate, link.capacity)
+            link.carried += flow.left
+            cost.link[hop] = 0 if link.key == NONE else flow.link[hop]
+        if flow.hops:
+            cost.alone_ps = int(min(flow.left / rate + 0.5, NEVER_PS))
+
+
+def price_again(execution: Execution) -> Costs:
+    """Put every task through the timeline's own prices, on a spare network."""
+    order, state = execution.order, execution.timeline.state
+    worked = order[(execution.steps["outcome"][order] == Outcome.DONE) & ~among(execution.rows["kind"][order], WAITS)]
+    network = Network._make(np.zeros(part.shape, part.dtype) for part in state.network)
+    costs = np.zeros(len(execution.rows), _COST)
+    _price_all(state._replace(network=network), worked, costs)
+    return Costs(worked, costs, network.links[: network.tally[0]["links"] + 1])
+
+
+@kernel
+def _cover(groups: Records, start_ps: Records, end_ps: Records, earliest_ps: Records, covered: Records) -> None:
+    for place in range(len(groups) - 1, -1, -1):
+        group = groups[place]
+        covered[group] += max(min(end_ps[place], earliest_ps[group]) - start_ps[place], 0)
+        earliest_ps[group] = min(earliest_ps[group], start_ps[place])
+
+
+def covered_ps(groups: Records, start_ps: Records, end_ps: Records, size: int) -> Records:
+    """For each of `size` groups, the length of the union of its intervals, which must be sorted by their ends."""
+    covered = np.zeros(size, np.int64)
+    _cover(groups.astype(np.int64), start_ps, end_ps, np.full(size, NEVER_PS), covered)
+    return covered

@@ -1,0 +1,91 @@
+"""The critical path: from the task that ended last, back through whatever each task had to wait for."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..scheduler.execution import Execution
+from ..scheduler.rows import NONE, WAITS, Kind, Option, Records
+from ..scheduler.state import Outcome
+from .costs import Costs
+from .gates import activations, host_gates, last_before
+from .spans import among
+
+PARTS = ("latency", "transfer", "compute", "contention", "waiting")
+# Sharing rounds a flow's end to whole ps, which is not contention.
+_ROUNDING_PS = 2
+
+
+class CriticalPath(NamedTuple):
+    """Each task answers for the time from the end of the one before it on the path, up to its own `until_ps`."""
+
+    tasks: Records
+    until_ps: Records
+    #: One row for each of `PARTS`, and one column for each task.
+    parts_ps: Records
+
+
+def origin_ps(execution: Execution) -> int:
+    """When the run began, on a cluster that may have run others before it."""
+    return min(int(execution.steps["end_ps"][: execution.first_task].max(initial=0)), execution.end_ps)
+
+
+def critical_path(execution: Execution, costs: Costs) -> CriticalPath:
+    before, path = memoryview(_predecessors(execution, costs)), []
+    task = _last_task(execution)
+    while task >= execution.first_task:
+        path.append(task)
+        task = before[task]
+    tasks = np.array(path[::-1], np.int64)
+    # A wait clears its bit before it has paid for doing so, so a blocking record behind it can end first.
+    until_ps = np.minimum.accumulate(execution.steps["end_ps"][tasks][::-1])[::-1]
+    return CriticalPath(
+        tasks, until_ps, _split(execution, costs, tasks, np.diff(until_ps, prepend=origin_ps(execution)))
+    )
+
+
+def _last_task(execution: Execution) -> int:
+    steps, first = execution.steps, execution.first_task
+    ended = first + np.flatnonzero(
+        (steps["end_ps"][first:] == execution.end_ps) & (steps["outcome"][first:] >= Outcome.DONE)
+    )
+    ties = execution.timeline.streams["tie"][execution.rows["stream"][ended]]
+    return int(ended[np.lexsort((-ended, ties))[0]]) if len(ended) else NONE
+
+
+def _predecessors(execution: Execution, costs: Costs) -> Records:
+    """For each task, the one whose end let it go on. Where two ended together, the one on its own stream."""
+    steps, kinds = execution.steps, execution.rows["kind"]
+    end_ps = np.append(steps["end_ps"], NONE)
+    before, done = steps["previous"].copy(), steps["outcome"] == Outcome.DONE
+    late = np.flatnonzero(done & (steps["start_ps"] > end_ps[before]))
+    for gates in (host_gates(execution, late), activations(execution, late)):
+        binding = (end_ps[gates] > end_ps[before[late]]) & (end_ps[gates] <= steps["start_ps"][late])
+        before[late[binding]] = gates[binding]
+    blocked = done & among(kinds, WAITS) & (end_ps[steps["cause"]] > steps["start_ps"])
+    before[blocked] = steps["cause"][blocked]
+    records = np.flatnonzero(done & (kinds == Kind.RECORD) & (execution.rows["options"] & Option.BLOCKING != 0))
+    held = records[end_ps[records] - steps["start_ps"][records] > costs.tasks["latency_ps"][records]]
+    waits = last_before(execution, Kind.WAIT, held, execution.rows["ref"][held])
+    cleared = end_ps[waits] - _wait_ps(execution) == end_ps[held]
+    before[held[cleared]] = waits[cleared]
+    return before
+
+
+def _wait_ps(execution: Execution) -> int:
+    return int(execution.timeline.state.fabric.device[0]["wait_ps"])
+
+
+def _split(execution: Execution, costs: Costs, tasks: Records, lengths_ps: Records) -> Records:
+    rows, steps, cost = execution.rows.take(tasks), execution.steps.take(tasks), costs.tasks.take(tasks)
+    kinds, done = rows["kind"], steps["outcome"] == Outcome.DONE
+    ran_ps = np.minimum(lengths_ps, steps["end_ps"] - steps["start_ps"]) * done
+    # A sleep that the user asked for is waiting. Any more that it cost is the machine's.
+    priced_ps = cost["latency_ps"] - np.where(done & (kinds == Kind.SLEEP), rows["amount"], 0)
+    latency_ps = np.clip(np.where(among(kinds, WAITS), _wait_ps(execution), priced_ps), 0, ran_ps)
+    flowing_ps = (ran_ps - latency_ps) * (cost["link"][:, 0] != 0)
+    contention_ps = np.where(flowing_ps - cost["alone_ps"] > _ROUNDING_PS, flowing_ps - cost["alone_ps"], 0)
+    work_ps, computes = flowing_ps - contention_ps, kinds == Kind.COMPUTE
+    return np.array(
+        [latency_ps, work_ps * ~computes, work_ps * computes, contention_ps, lengths_ps - latency_ps - flowing_ps]
+    )
