@@ -30,3 +30,5 @@ from .scheduler.handles import Event as Event
 from .scheduler.handles import Notify as Notify
 from .scheduler.hosts import StreamError as StreamError
 from .scheduler.stream import Stream as Stream
+from .testing import assert_finding as assert_finding
+from .testing import assert_ok as assert_ok

@@ -213,11 +213,13 @@ def _tally(execution: Execution, task: int) -> str:
     records = tasks[(kinds == Kind.RECORD) | (kinds == Kind.EVENT_RECORD)]
     if execution.steps[task]["marks"] & Mark.DROP:
         ran = records[execution.steps["outcome"][records] == Outcome.DONE]
-        return f"{counted(len(ran), 'record')} ran, and {np.count_nonzero(~execution.steps['marks'][ran] & Mark.DROP)} arrived"
+        arrived = np.count_nonzero(execution.steps["marks"][ran] & Mark.DROP == 0)
+        return f"{counted(len(ran), 'record')} ran, and {arrived} arrived"
     if not len(records):
         return "its record is missing: nothing records it"
     if execution.kind(task) == Kind.EVENT_WAIT:
         return "it was reset, and nothing records it again"
     senders = ranks_phrase(execution.stream_ranks[execution.rows["stream"][records]].tolist())
     waits = counted(len(tasks) - len(records), "wait")
-    return f"{'a wait' if execution.kind(task) == Kind.RECORD else 'a record'} is missing, with {waits} for {counted(len(records), 'record')} from {senders}"
+    lacking = "wait" if execution.kind(task) == Kind.RECORD else "record"
+    return f"a {lacking} is missing, with {waits} for {counted(len(records), 'record')} from {senders}"

@@ -6,6 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from ..devices.errors import Undecidable
+from ..scheduler.cluster import Query
 from ..scheduler.execution import Execution
 from ..scheduler.rows import NONE, Kind
 from ..scheduler.sites import Site
@@ -20,6 +21,8 @@ def _refuse(site: Site, why: str) -> NoReturn:
 def require_fixed_control(execution: Execution, graph: Graph) -> None:
     for site, why in execution.order_dependent:
         _refuse(execution.table.sites[site], why)
+    for query in execution.queries:
+        _require_settled(execution, graph, query)
     if not any(action.name == "switch" for action in execution.table.actions):
         return
     rows, order = execution.rows, execution.order
@@ -38,6 +41,16 @@ def require_fixed_control(execution: Execution, graph: Graph) -> None:
         for (_, was), (switch, now) in itertools.pairwise([(NONE, False), *history]):
             if was != now and execution.stream(switch) != stream:
                 _require_ordered_with(execution, graph, switch, stream)
+
+
+def _require_settled(execution: Execution, graph: Graph, query: Query) -> None:
+    """Each record and reset of the event must be before the host's last wait, or be queued by that host afterwards."""
+    rank, tasks = query.host and query.host.rank, execution.tasks_on(query.event)
+    tasks = tasks[execution.rows["kind"][tasks] != Kind.EVENT_WAIT]
+    tasks = tasks[(tasks < query.rows) | (execution.stream_ranks[execution.rows["stream"][tasks]] != rank)]
+    waits = [wait.task for wait in execution.table.host_waits if wait.rank == rank and wait.first_row <= query.rows]
+    if len(tasks) and not (waits and graph.ordered(tasks, [waits[-1]] * len(tasks)).all()):
+        _refuse(execution.table.sites[query.site], "nothing orders this query with the event's records and resets")
 
 
 def _require_ordered_with(execution: Execution, graph: Graph, switch: int, stream: int) -> None:

@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+import msgspec
+
 from ..scheduler.execution import Execution
-from ..scheduler.findings import Finding
+from ..scheduler.findings import Finding, Replay
 from .audit import claims_anything
 from .blame import blame
 from .cells import cut
@@ -50,6 +52,14 @@ def happens_before(execution: Execution) -> tuple[Graph, NotifyOrder, list[Findi
             return graph, notifies, hanging + events.stranded()
 
 
+def _in_this_order(finding: Finding) -> Finding:
+    """Where notifies can pair in several ways, a timed replay may take another way, and miss what follows from this."""
+    replay = Replay.parse(str(finding.replay))
+    if replay.holds and finding.kind in ("lost_notify", "ambiguous_wait"):
+        return finding
+    return msgspec.structs.replace(finding, replay=str(msgspec.structs.replace(replay, timed=False)))
+
+
 def judge_all(execution: Execution) -> Verdict:
     """What can go wrong in any interleaving."""
     require_plain_flags(execution)
@@ -60,9 +70,12 @@ def judge_all(execution: Execution) -> Verdict:
         return Verdict([*ambiguous, *stuck.findings], False, [])
     cells, late = cut(execution), late_tasks(execution, graph)
     raced = races(execution, cells, graph, late)
-    signalling = [*ambiguous, *notifies.lost(graph), *(stuck.findings or hanging)]
+    unpaired = [*ambiguous, *notifies.lost(graph)]
+    signalling = [*unpaired, *(stuck.findings or hanging)]
     leftover = [] if stuck.findings else unconsumed_notifies(execution)
     findings = [*signalling, *leftover, *unjoined_streams(execution, late), *raced.findings]
+    if unpaired and not execution.timeline.timed:
+        findings = [_in_this_order(finding) for finding in findings]
     if signalling or raced.findings:
         return Verdict(findings, False, [])
     notes = []

@@ -14,7 +14,7 @@ from .audit import Audit, audit, claims_anything
 from .causes import origin
 from .cells import Cells
 from .ledger import EVERY_RANK, Made
-from .wording import counted, ranks_phrase
+from .wording import ranks_phrase
 
 _MOST_EXPLAINED = 24
 _MOST_VISITS = 200_000
@@ -236,7 +236,7 @@ class _Explanation:
 
     def _missing(self) -> _Fault:
         absent = self._absent()
-        says = f"is missing the contribution of {self._ranks(absent)} ({counted(len(absent), 'rank')} of {len(self.wanted)})"
+        says = f"is missing the contribution of {self._ranks(absent)}"
         copies = [value for value in self.parents if self._made(value) == Made.COPY]
         for copy in sorted(copies)[: _MOST_VISITS // len(self.wanted)]:
             node = self.nodes[copy[0]]

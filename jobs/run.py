@@ -57,6 +57,7 @@ def replay_of(case: Case, options: RunOptions) -> Replay:
         tuple(dict.fromkeys([*base.faults, *(str(parse_fault(fault)) for fault in options.faults)])),
         base.holds,
         base.thorough,
+        base.timed,
     )
 
 
@@ -69,9 +70,8 @@ def inputs_of(case: Case, options: RunOptions) -> InputLoader | None:
 
 
 async def run_case(case: Case, options: RunOptions) -> RunResult:
-    performance = await perform(
-        case, replay_of(case, options), data=options.data, timed=True, inputs=inputs_of(case, options)
-    )
+    replay = replay_of(case, options)
+    performance = await perform(case, replay, data=options.data, timed=replay.timed, inputs=inputs_of(case, options))
     return result_of(case, performance)
 
 

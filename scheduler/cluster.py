@@ -6,7 +6,7 @@ import heapq
 import inspect
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import trio
 
@@ -14,7 +14,7 @@ from ..devices.errors import Undecidable, UsageError
 from ..devices.topology import Topology
 from .controls import Command
 from .effects import Effects, Memory
-from .handles import Buffer, Signal
+from .handles import Buffer, Event, Signal
 from .hosts import Host, Hosts, StreamError, Waiter, sole
 from .known import KnownValues
 from .lives import Job, Lives, TaskFailure
@@ -34,6 +34,15 @@ class NeedsData(Undecidable):
     @property
     def where(self) -> str:
         return str(self).partition(": control")[0]
+
+
+class Query(NamedTuple):
+    """A host asked whether an event was complete, when the table had `rows` rows."""
+
+    site: int
+    event: int
+    rows: int
+    host: Host | None
 
 
 class Cluster:
@@ -60,6 +69,8 @@ class Cluster:
         self.deaths: dict[int, int] = {}
         #: Sites at which what was queued came to depend on the order of this one run, and how.
         self.order_dependent: list[tuple[int, str]] = []
+        self.queries: list[Query] = []
+        self.on_abort = self.lives.on_abort
         self._nursery = nursery
         self._effects = Effects(self.timeline, self.memory or KnownValues(self.table))
         self._alarms: list[tuple[int, int, Callable[[], None], Callable[[], bool]]] = []
@@ -152,6 +163,16 @@ class Cluster:
         self.activated[sub.rank].discard(sub)
         self.timeline.load()
         self.timeline.streams[sub.id]["active"] = False
+
+    def completion_ps(self, event: Event, site: int | None) -> int | None:
+        """When a complete event was last recorded. A `site` is one whose control may depend on the answer."""
+        if type(event) is not Event:
+            raise UsageError(f"expected an event, not {event!r}")
+        self.timeline.load()
+        if site is not None:
+            self.queries.append(Query(site, event.id, len(self.table), self.hosts.current))
+        signal = self.timeline.signals[event.id]
+        return int(self.timeline.steps[signal["update"]]["end_ps"]) if signal["value"] else None
 
     def reset_signals(self, signals: Iterable[Signal]) -> None:
         for signal in signals:

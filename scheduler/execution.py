@@ -33,6 +33,7 @@ class Execution:
         self.errors = cluster.errors
         self.deaths = cluster.deaths
         self.order_dependent = cluster.order_dependent
+        self.queries = cluster.queries
         #: What checks have worked out about this execution, and may need again.
         self.studies: dict[object, Any] = {}
         order = cluster.timeline.order

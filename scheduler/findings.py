@@ -25,6 +25,8 @@ class Replay(msgspec.Struct, frozen=True, array_like=True):
     holds: tuple[tuple[TaskName, TaskName], ...] = ()
     #: Whether the run is judged as `check` would judge it.
     thorough: bool = False
+    #: If not, tasks take no time, and so run in the very order that `check` took.
+    timed: bool = True
 
     def __str__(self) -> str:
         return _REPLAY_PREFIX + base64.urlsafe_b64encode(msgspec.msgpack.encode(self)).decode().rstrip("=")

@@ -123,6 +123,7 @@ class Lives:
 
     def close(self, stream: "Stream") -> None:
         if stream.table is self._table:
+            stream.cluster.deactivate(stream)
             self._table.retire_stream(stream.id)
             stream.table = cast(TaskTable, _Closed(repr(stream)))
             if (lot := self._parked.pop(stream.id, None)) is not None:

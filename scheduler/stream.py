@@ -11,7 +11,7 @@ from ..devices.elements import reduction_code
 from ..devices.errors import UsageError
 from .handles import Buffer, Event, Notify
 from .operands import check_local, check_move, compute_ps, delay_ps, flag_value, typed_values
-from .rows import NONE, Kind, Mode, Option, pack_row, pack_signal
+from .rows import NONE, PS_PER_US, Kind, Mode, Option, pack_row, pack_signal
 from .table import Action, TaskTable
 from .timeline import timeout_ps
 
@@ -155,6 +155,17 @@ class Stream:
         if type(event) is not Event:
             _refuse("reset", "an event", event)
         self.queue(self.table.here(), Kind.EVENT_RESET, ref=event.id)
+
+    def query(self, event: Event) -> bool:
+        """Whether an event is complete now. This and `elapsed_us` are the host's: they queue nothing."""
+        return self.cluster.completion_ps(event, self.table.here()) is not None
+
+    def elapsed_us(self, start: Event, end: Event) -> float:
+        """The time between the last records of two complete events."""
+        first_ps, last_ps = (self.cluster.completion_ps(event, None) for event in (start, end))
+        if first_ps is None or last_ps is None:
+            raise UsageError(f"{start if first_ps is None else end} is not complete; synchronize first")
+        return (last_ps - first_ps) / PS_PER_US
 
     # Flags. A value is a whole number, or a flag of this rank, which is read when the task starts.
 
