@@ -47,8 +47,8 @@ def _require_settled(execution: Execution, graph: Graph, query: Query) -> None:
     """Each record and reset of the event must be before the host's last wait, or be queued by that host afterwards."""
     rank, tasks = query.host and query.host.rank, execution.tasks_on(query.event)
     tasks = tasks[execution.rows["kind"][tasks] != Kind.EVENT_WAIT]
-    tasks = tasks[(tasks < query.rows) | (execution.stream_ranks[execution.rows["stream"][tasks]] != rank)]
-    waits = [wait.task for wait in execution.table.host_waits if wait.rank == rank and wait.first_row <= query.rows]
+    tasks = tasks[(tasks < query.rows) | (execution.stream_queuers[execution.rows["stream"][tasks]] != rank)]
+    waits = [wait.task for wait in execution.table.host_waits if wait.queuer == rank and wait.first_row <= query.rows]
     if len(tasks) and not (waits and graph.ordered(tasks, [waits[-1]] * len(tasks)).all()):
         _refuse(execution.table.sites[query.site], "nothing orders this query with the event's records and resets")
 

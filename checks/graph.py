@@ -39,6 +39,12 @@ class Graph:
             add_edges(self._web, self._edges, sources, targets)
             self._edges += len(sources)
 
+    @property
+    def edges(self) -> Records:
+        """Two rows, sources and targets: every edge but those from one task of a stream to its next."""
+        edges = self._web.edges[: self._edges]
+        return np.array((edges["src"], edges["dst"]))
+
     def ordered(self, early: ArrayLike, late: ArrayLike) -> Records:
         """For each pair of completed tasks, whether the first is the second or happens before it."""
         return self.answers(early, late) == Answer.YES
@@ -95,12 +101,12 @@ def _host_edges(execution: Execution) -> Records:
     """From each `synchronize` to the first task that its executor then queued on each stream."""
     if not execution.table.host_waits:
         return np.empty((2, 0), np.int32)
-    ranks, markers, first_rows = np.array(
-        sorted(execution.table.host_waits, key=lambda each: (each.rank, each.first_row))
+    queuers, markers, first_rows = np.array(
+        sorted(execution.table.host_waits, key=lambda each: (each.queuer, each.first_row))
     ).T
-    count, task_ranks = len(execution.rows) + 1, execution.stream_ranks[execution.rows["stream"]].astype(np.int64)
-    latest = (ranks * count + first_rows).searchsorted(task_ranks * count + np.arange(count - 1), "right") - 1
-    latest[ranks[latest] != task_ranks] = NONE
+    count, task_queuers = len(execution.rows) + 1, execution.stream_queuers[execution.rows["stream"]].astype(np.int64)
+    latest = (queuers * count + first_rows).searchsorted(task_queuers * count + np.arange(count - 1), "right") - 1
+    latest[queuers[latest] != task_queuers] = NONE
     previous = execution.steps["previous"]
     targets = np.flatnonzero((latest != NONE) & ((previous == NONE) | (latest[previous] != latest)))
     return np.array((markers[latest[targets]], targets), np.int32)

@@ -11,17 +11,19 @@ from .graph import Graph
 
 def late_tasks(execution: Execution, graph: Graph | None) -> Records:
     """Two rows: sub streams' last tasks of a launch that can outlive it, and its ends. Without a graph, that did."""
-    ended = [launch for launch in execution.launches if launch.borrowed and launch.end != NONE]
+    ended = [launch for launch in execution.launches if launch.end != NONE]
     if not ended or not any(execution.table.stream_numbers):
         return np.empty((2, 0), np.int64)
     first, count, steps = execution.first_task, len(execution.rows), execution.steps
-    ranks, begins, ends = np.array(sorted((launch.input.rank, launch.begin, launch.end) for launch in ended)).T
+    queuers, begins, ends = np.array(
+        sorted((execution.queuer(launch.begin), launch.begin, launch.end) for launch in ended)
+    ).T
     streams = execution.rows["stream"][first:]
     tasks = np.flatnonzero(np.array(execution.table.stream_numbers, bool)[streams])
-    task_ranks, tasks = execution.stream_ranks[streams[tasks]].astype(np.int64), first + tasks
-    launch = np.minimum((ranks * count + ends).searchsorted(task_ranks * count + tasks), len(ends) - 1)
+    task_queuers, tasks = execution.stream_queuers[streams[tasks]].astype(np.int64), first + tasks
+    launch = np.minimum((queuers * count + ends).searchsorted(task_queuers * count + tasks), len(ends) - 1)
     following, ends = steps["next"][tasks], ends[launch]
-    last = (ranks[launch] == task_ranks) & (begins[launch] < tasks) & (tasks < ends)
+    last = (queuers[launch] == task_queuers) & (begins[launch] < tasks) & (tasks < ends)
     last &= (following == NONE) | (following > ends)
     pairs = np.array((tasks[last], ends[last]))
     pairs = pairs[:, (steps["position"][pairs] != NONE).all(axis=0)]

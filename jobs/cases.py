@@ -11,6 +11,7 @@ from ..devices.errors import UsageError
 from ..devices.lookup import load_topology, resized
 from ..devices.topology import Topology
 from ..ops.executor import Executor
+from ..ops.formats import Document
 from ..ops.shape import Shape
 from ..ops.stage import DEFAULT_SCRATCH_BYTES
 from .options import ShapeOptions
@@ -36,6 +37,8 @@ class Case:
     @property
     def title(self) -> str:
         shape = self.shapes[0]
+        if not self.executor.defaults.get("sized", True):
+            return f"{self.executor.name} on {self.topology.name}"
         counts = ",".join(str(each.count) for each in self.shapes)
         return f"{self.executor.name} on {self.topology.name}, count {counts} of {shape.element.name}" + (
             ", in place" * shape.in_place
@@ -109,8 +112,8 @@ def _counts(
 
 def _words(target: Target, executor: Executor, given: Mapping[str, Any]) -> tuple[str, ...]:
     """Nothing if the case cannot be spelt: its executor has no file, say."""
-    name = os.fspath(target) if isinstance(target, str | os.PathLike) else _name_in_file(executor)
-    words = [name]
+    target = target.name if isinstance(target, Document) else target
+    words = [os.fspath(target) if isinstance(target, str | os.PathLike) else _name_in_file(executor)]
     for key, (_, spec) in ShapeOptions.specs().items():
         value = given.get(key)
         if key == "params":

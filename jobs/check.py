@@ -61,6 +61,7 @@ async def check_case(case: Case, *, show_additions: bool = False) -> CheckResult
         notes=[*notes, *performance.notes, *verdict.notes],
         case=case,
         execution=execution,
+        usage=performance.usage,
         deterministic=verdict.deterministic,
         additions=additions(execution) if show_additions else None,
     )

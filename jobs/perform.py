@@ -81,7 +81,8 @@ async def perform_on(
     stage: Stage, case: Case, replay: Replay, inputs: InputLoader | None, if_remembers: int = 0
 ) -> Performance:
     """As `perform`, after whatever the stage's cluster has done so far."""
-    cluster, first_task = stage.cluster, len(stage.cluster.table)
+    cluster, first_task, started_ps = stage.cluster, len(stage.cluster.table), stage.cluster.timeline.now_ps
+    stage.judges, stage.notes = [], []
     injection, holds = Injection(cluster, map(parse_fault, replay.faults)), Holds(cluster, replay)
     hosts, inputs = [Host(rank) for rank in range(case.topology.size)], inputs or generated(case.shapes[0].element)
     team = stage.teams(case.executor.collective, case.shapes, case.scratch_bytes)
@@ -98,4 +99,6 @@ async def perform_on(
         holds.require_all_found()
     memory, last = cluster.memory, team(replay.launches - 1)
     outputs = [memory.array(peer.output) for peer in last.peers.values()] if memory else None
-    return Performance(Execution(cluster, hosts, replay, first_task), outputs, stage.judges, stage.notes, stage.usage)
+    return Performance(
+        Execution(cluster, hosts, replay, first_task, started_ps), outputs, stage.judges, stage.notes, stage.usage
+    )

@@ -13,6 +13,7 @@ from ..checks.wording import counted, ranks_phrase
 from ..devices.errors import UsageError
 from ..devices.files import PathLike, plain
 from ..devices.units import format_us
+from ..ops.stage import Usage
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from .cases import Case
@@ -47,6 +48,7 @@ class Result:
     #: What was executed, and what became of it: for a summary, its first failing case, or else its last.
     case: Case
     execution: Execution
+    usage: Usage
 
     @property
     def ok(self) -> bool:
@@ -67,7 +69,7 @@ class Result:
         """Every task with its operands and source line, as `rankloom export` writes them."""
         from ..ops.formats.program import program_of
 
-        return program_of(self.execution, self.case.executor, self.case.shapes, self.case.scratch_bytes)
+        return program_of(self.execution, self.case.executor, self.case.shapes, self.case.scratch_bytes, self.usage)
 
     def write_report(self, path: PathLike) -> None:
         """Write one self-contained HTML page."""
@@ -101,7 +103,7 @@ class Result:
         return f"<{type(self).__name__} {plain(self.summary()[0])}>"
 
 
-_NOT_JSON = ("cases", "case", "execution", "outputs")
+_NOT_JSON = ("cases", "case", "execution", "outputs", "usage")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -71,11 +71,12 @@ def inputs_of(case: Case, options: RunOptions) -> InputLoader | None:
 
 async def run_case(case: Case, options: RunOptions) -> RunResult:
     replay = replay_of(case, options)
-    performance = await perform(case, replay, data=options.data, timed=replay.timed, inputs=inputs_of(case, options))
+    data = options.data and (options.inputs is not None or case.executor.defaults.get("data", True))
+    performance = await perform(case, replay, data=data, timed=replay.timed, inputs=inputs_of(case, options))
     return result_of(case, performance)
 
 
-def result_of(case: Case, performance: Performance, started_ps: int = 0) -> RunResult:
+def result_of(case: Case, performance: Performance) -> RunResult:
     execution = performance.execution
     return RunResult(
         target=case.title,
@@ -87,7 +88,8 @@ def result_of(case: Case, performance: Performance, started_ps: int = 0) -> RunR
         notes=[*case.notes, *performance.notes],
         case=case,
         execution=execution,
-        time_us=max(execution.end_ps - started_ps, 0) / PS_PER_US,
+        usage=performance.usage,
+        time_us=(execution.end_ps - execution.started_ps) / PS_PER_US,
         seed=execution.replay.seed,
         outputs=performance.outputs,
     )

@@ -35,9 +35,7 @@ class Choice(NamedTuple):
 
 def find_target(target: Target, options: ShapeOptions) -> list[Executor | Choice]:
     """Usually one. A file can hold several tests, or allow several modes."""
-    if isinstance(target, os.PathLike):
-        target = os.fspath(target)
-    found = _by_name(target) if isinstance(target, str) else target
+    found = look_up(target)
     if isinstance(found, Document):
         in_place = options.in_place if isinstance(options.in_place, bool) else None
         return list(import_document(found, Request(options.collective, options.test, in_place)))
@@ -47,6 +45,11 @@ def find_target(target: Target, options: ShapeOptions) -> list[Executor | Choice
     if options.collective or options.test:
         raise UsageError(f"--collective and --test are for imported files; {found.name} makes its own claim")
     return [found]
+
+
+def look_up(target: Target) -> object:
+    """What a name stands for: a Document if it is a file to import."""
+    return _by_name(os.fspath(target)) if isinstance(target, str | os.PathLike) else target
 
 
 def is_built_in(name: str) -> bool:

@@ -78,7 +78,7 @@ class Workbench(Cluster):
         return self.memory.array(buffer)
 
     def reset_notifies(self, notifies: Iterable[Notify] | None = None) -> None:
-        """Clear these bits, or all."""
+        """Clear these bits, or all of them."""
         self.reset_signals(
             each for each in (self.table.signals if notifies is None else notifies) if type(each) is Notify
         )
@@ -114,7 +114,6 @@ class Workbench(Cluster):
         for found in find_target(target, given):
             case = dataclasses.replace(make_run_case(target, found, given), words=())
             await self.settle()
-            started_ps = self.timeline.now_ps
             self._require_idle()
             try:
                 performance = await perform_on(self.stage, case, replay_of(case, given), inputs_of(case, given))
@@ -125,7 +124,7 @@ class Workbench(Cluster):
                 raise
             finally:
                 self._judged_tasks = len(self.table)
-            results.append(result_of(case, performance, started_ps))
+            results.append(result_of(case, performance))
         return summed(results)
 
     def _require_idle(self) -> None:

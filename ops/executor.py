@@ -8,6 +8,7 @@ from typing import Any
 
 from ..devices.errors import UsageError, unknown
 from ..devices.units import parse_size
+from ..scheduler.sites import Site
 from .collectives import NO_CLAIM, collective_named
 from .rank import Rank
 from .shape import Collective
@@ -29,6 +30,8 @@ class Executor:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: Things that a report should say about it.
     notes: tuple[str, ...] = ()
+    #: Where an imported program says that it was defined.
+    site: Site | None = None
 
     def __call__(self, rank: Rank, /, **params: Any) -> Awaitable[None]:
         return self.body(rank, **params)

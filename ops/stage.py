@@ -119,6 +119,8 @@ class Stage:
     def site_of(self, executor: Executor) -> int:
         """The line of the executor's definition."""
         sites = self.cluster.table.sites
+        if executor.site:
+            return sites.of_list(self.shared.setdefault(executor.site, [executor.site]))
         code = getattr(executor.body, "__code__", None)
         return sites.of_code(code) if code and executor.ranks is None else sites.of_file(executor.name, 0)
 

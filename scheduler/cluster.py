@@ -133,6 +133,11 @@ class Cluster:
         if refusals:
             raise refusals[0]
 
+    def spawn(self, function: Body) -> None:
+        """Start a function that calls `hosts.serve` once. Time stands still until that host waits or ends."""
+        self.hosts.expect(1)
+        self._nursery.start_soon(function)
+
     async def settle(self) -> None:
         """Run until nothing more can happen."""
         await self.hosts.park(NONE, NONE, outsider=False, then=None)
@@ -146,10 +151,12 @@ class Cluster:
                 release = functools.partial(self.hosts.release, waiter, late)
                 self.call_at(self.timeline.now_ps + limit_ps, release, lambda: waiter in self.hosts.waiters)
 
-        task, host = stream.queue(site, Kind.SYNCHRONIZE), self.hosts.current
+        task, host = stream.queue(site, Kind.SYNCHRONIZE, amount=limit_ps or 0), self.hosts.current
         await self.hosts.park(stream.id, task, outsider=True, then=watch)
         if host and host.rank is not None and self.timeline.steps[task]["outcome"] == Outcome.DONE:
-            self.table.host_waits.append(HostWait(host.rank, task, len(self.table)))
+            self.table.host_waits.append(
+                HostWait(host.rank if host.queuer is None else host.queuer, task, len(self.table))
+            )
 
     def activate(self, main: Stream, sub: Stream, site: int) -> None:
         if self.table.stream_numbers[sub.id] and sub not in self.activated[sub.rank]:
@@ -250,9 +257,7 @@ class Cluster:
         row = self.timeline.state.rows[task]
         action, stream = self.table.actions[row["ref"]], int(row["stream"])
         if row["kind"] == Kind.CALLBACK:
-            self.hosts.expect(1)
-            self._nursery.start_soon(self._call_back, task)
-            return
+            return self.spawn(functools.partial(self._call_back, task))
         if row["kind"] == Kind.FETCH:
             action.values = self._values(action.reads[0], task)
         elif row["kind"] == Kind.SWITCH:

@@ -20,7 +20,9 @@ from .state import Outcome
 class Execution:
     """The tasks of a cluster from `first_task` on, and what became of them. A task is a row number."""
 
-    def __init__(self, cluster: Cluster, hosts: Sequence[Host], replay: Replay, first_task: int = 0) -> None:
+    def __init__(
+        self, cluster: Cluster, hosts: Sequence[Host], replay: Replay, first_task: int = 0, started_ps: int = 0
+    ) -> None:
         cluster.timeline.load()
         self.topology = cluster.topology
         self.table = cluster.table
@@ -28,6 +30,7 @@ class Execution:
         self.rows: Records = cluster.table.rows
         self.steps: Records = cluster.timeline.steps
         self.first_task = first_task
+        self.started_ps = started_ps
         self.hosts = hosts
         self.replay = replay
         self.errors = cluster.errors
@@ -40,6 +43,8 @@ class Execution:
         #: The tasks that completed, in the order in which they took effect.
         self.order: Records = order[order >= first_task] if first_task else order
         self.stream_ranks: Records = np.array(self.table.stream_ranks, np.int32)
+        self.stream_queuers: Records = self.stream_ranks.copy()
+        self.stream_queuers[list(self.table.stream_queuers)] = list(self.table.stream_queuers.values())
         self.launches = [launch for launch in self.table.launches if launch.begin >= first_task]
 
     @property
@@ -78,7 +83,7 @@ class Execution:
 
     @property
     def end_ps(self) -> int:
-        return int(self.steps["end_ps"][self.first_task :].max(initial=0))
+        return int(self.steps["end_ps"][self.first_task :].max(initial=self.started_ps))
 
     def kind(self, task: int) -> Kind:
         return Kind(self.rows[task]["kind"])
@@ -91,6 +96,10 @@ class Execution:
 
     def rank(self, task: int) -> int:
         return self.table.stream_ranks[self.stream(task)]
+
+    def queuer(self, task: int) -> int:
+        stream = self.stream(task)
+        return self.table.stream_queuers.get(stream, self.table.stream_ranks[stream])
 
     def site(self, task: int) -> Site:
         return self.table.sites[int(self.rows[task]["site"])]
@@ -113,7 +122,7 @@ class Execution:
         return begins
 
     def launch_number(self, task: int) -> int | None:
-        tasks, numbers = self._begins.get(self.rank(task), ([], []))
+        tasks, numbers = self._begins.get(self.queuer(task), ([], []))
         place = bisect.bisect_right(tasks, task)
         return numbers[place - 1] if place else None
 

@@ -28,6 +28,8 @@ class Host(msgspec.Struct, eq=False):
     #: The `synchronize` task that it is waiting for, or that failed it.
     waiting_for: int = NONE
     parked: bool = False
+    #: Its number among the table's `stream_queuers`, if it fills streams other than its rank's own.
+    queuer: int | None = None
 
 
 class Waiter(msgspec.Struct, eq=False):

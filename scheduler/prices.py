@@ -2,7 +2,7 @@
 
 from .compiled import inline
 from .routes import route_compute, route_transfer, signal_ps
-from .rows import LAST_MOVE, Kind, Record
+from .rows import LAST_MOVE, Kind, Option, Record
 from .state import State
 
 
@@ -10,6 +10,9 @@ from .state import State
 def price(state: State, stream: int, row: Record) -> int:
     """Give a task its route, and return the time that it takes before that."""
     rank = state.agenda.streams[stream].rank
+    if row.options & Option.UNTIMED:
+        state.network.flows[stream].hops = 0
+        return 0
     if row.kind <= LAST_MOVE or row.kind == Kind.MEMSET or row.kind == Kind.FILL:
         peer = row.ref if row.kind <= LAST_MOVE else rank
         src, dst = (peer, rank) if row.kind >= Kind.READ else (rank, peer)

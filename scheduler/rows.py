@@ -64,10 +64,13 @@ class Option(enum.IntEnum):
     TWO_SOURCES = 2
     #: A record that waits for a clear bit, or a callback that holds its stream.
     BLOCKING = 4
-    #: A flag wait for "equal" instead of "at least", or a switch on "equal" instead of "unequal".
-    EQUAL = 8
+    #: A move or signal that only a model needs, and that takes no time.
+    UNTIMED = 8
     #: The task cannot complete until Python has acted.
     CALLS_HOST = 16
+    #: A flag wait for "equal" instead of "at least", or a switch on "equal" instead of "unequal". Neither is a
+    #: reduce, so this can share a bit.
+    EQUAL = ATOMIC
 
 
 class Mode(enum.IntEnum):

@@ -62,9 +62,10 @@ class Launch(msgspec.Struct, eq=False):
 
 
 class HostWait(NamedTuple):
-    """Rows from `first_row` on, on this rank's streams, were queued after `task` had completed."""
+    """Rows from `first_row` on, on the streams that this queuer fills, were queued after `task` had completed."""
 
-    rank: int
+    #: A rank, for its executor; or one of the table's `stream_queuers`.
+    queuer: int
     task: int
     first_row: int
 
@@ -83,6 +84,8 @@ class TaskTable:
         self.stream_numbers = array.array("i")
         self.stream_starts_active = array.array("b")
         self.stream_names: dict[int, str] = {}
+        #: For a stream that its rank's executor does not fill: who does, by a number past the ranks.
+        self.stream_queuers: dict[int, int] = {}
         self.actions: list[Action] = []
         self.launches: list[Launch] = []
         self.host_waits: list[HostWait] = []
@@ -133,6 +136,16 @@ class TaskTable:
         if buffer.count:
             self._touches.extend((len(self), buffer.address, buffer.size_bytes, mode))
 
+    def extend(self, rows: Records, touches: Records) -> None:
+        """Queue many tasks that the caller has validated. The tasks of `touches` count from the first of `rows`."""
+        if len(self) + len(rows) > MAX_TASKS:
+            raise too_many_tasks(len(self) + len(rows))
+        if len(touches):
+            touches = touches.copy()
+            touches["task"] += len(self)
+            self._touches.frombytes(touches.tobytes())
+        self.tail.extend(rows.view(np.uint8).data)
+
     def add_region(self, rank: int, name: str, count: int, element: ElementType, *, zeroed: bool = False) -> Buffer:
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
             raise UsageError(f"{name} needs a whole number of elements, 0 or more, not {count!r}")
@@ -171,6 +184,8 @@ class TaskTable:
             flag = self.flags[buffer.address] = Flag(len(self.signals), buffer.rank, name, buffer)
             self.signals.append(flag)
             self.signal_ranks.append(buffer.rank)
+        elif flag.buffer.element is not buffer.element:
+            raise UsageError(f"{flag} is {flag.buffer.dtype}, and cannot also be a flag of {buffer.dtype}")
         return flag
 
     def flag_buffer(self, signal: int) -> Buffer:
