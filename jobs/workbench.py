@@ -128,7 +128,8 @@ class Workbench(Cluster):
         return summed(results)
 
     def _require_idle(self) -> None:
-        for resources in self.stage.resources:
-            for stream in (resources.main, *resources.subs.values()):
-                if self.timeline.streams[stream.id]["task"] != NONE:
-                    raise UsageError(f"{stream} has failed or is stuck; call abort() and reset_notifies() first")
+        streams = [stream for each in self.stage.resources for stream in (each.main, *each.subs.values())]
+        self.timeline.load()
+        for stream in streams:
+            if self.timeline.streams[stream.id]["task"] != NONE:
+                raise UsageError(f"{stream} has failed or is stuck; call abort() and reset_notifies() first")
