@@ -13,7 +13,7 @@ MAX_WORKERS = 1024
 class SpreadOptions(ShapeOptions):
     data: bool = option(False, "move real data: slower, and the same times and verdicts", values.truth, "flag")
     workers: int | None = option(
-        None, "the most processes to use, this one included (one per core)", values.whole(1, MAX_WORKERS)
+        None, "processes to use, this one included (one per core, once that pays)", values.whole(1, MAX_WORKERS)
     )
     scheduler: str | None = option(None, "use the Dask cluster at this address, as tcp://HOST:PORT", values.text)
 

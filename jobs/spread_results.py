@@ -1,5 +1,6 @@
 """What the results of `sweep` and `stress` share."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,21 +13,30 @@ from ..devices.files import plain
 from ..scheduler.findings import Finding
 from .results import Failed
 
+_FRAME = re.compile(r'^ +File "(.*)", line (\d+)', re.MULTILINE)
+_RAISED = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
+
 
 class Cause(NamedTuple):
     """What makes two findings the same failure: their kind and source lines, whatever the rank, size or seed."""
 
     kind: str
     lines: tuple[tuple[str, int], ...]
+    #: The kind of exception that the executor raised, if it did.
+    raised: str | None = None
 
     @classmethod
     def of(cls, finding: Finding) -> "Cause":
         if finding.traceback:
-            # The last line says what was raised; its message can name a rank.
-            return cls(finding.kind, ((finding.traceback.strip().splitlines()[-1].partition(":")[0], 0),))
+            frames, kinds = _FRAME.findall(finding.traceback), _RAISED.findall(finding.traceback)
+            return cls(finding.kind, tuple((file, int(line)) for file, line in frames), kinds[0] if kinds else "error")
         # A cycle can be entered anywhere, so all its lines count; other findings begin with what matters.
         tasks = finding.tasks if finding.kind == "deadlock" else finding.tasks[:2]
         return cls(finding.kind, tuple(sorted({(task.file, task.line) for task in tasks})))
+
+
+def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
+    return tuple(dict.fromkeys(map(Cause.of, findings)))
 
 
 def found_again(cause: Cause, findings: Iterable[Finding], where: str) -> Finding:

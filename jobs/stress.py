@@ -18,7 +18,7 @@ from .perform import perform
 from .results import RunResult
 from .run import replay_of, result_of
 from .spread import spread
-from .spread_results import Cause, found_again
+from .spread_results import Cause, causes_of, found_again
 from .stress_faults import Strike, single_faults
 from .stress_options import MAX_RUNS, StressOptions
 from .stress_results import Blame, Effect, Injected, StressResult
@@ -59,7 +59,7 @@ class _Trials:
 
     async def __call__(self, index: int) -> _Seen:
         findings = (await self.run(index)).findings
-        return _Seen(tuple(dict.fromkeys(map(Cause.of, findings))), findings[0].culprit if findings else None)
+        return _Seen(causes_of(findings), findings[0].culprit if findings else None)
 
 
 async def _seed_findings(trials: _Trials, outcomes: list[_Seen]) -> list[Finding]:

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ from .options import RunOptions, ShapeOptions
 from .results import RunResult
 from .run import run_case
 from .spread import spread
-from .spread_results import Cause, found_again
+from .spread_results import Cause, causes_of, found_again
 from .summing import noted
 from .sweep_entrants import Entrant, entrants_of
 from .sweep_limit import limit_us
@@ -40,6 +40,11 @@ def bus_factor(collective: str, ranks: int) -> float:
     return (ranks - 1) / ranks if collective.startswith(_SHARED_OUT) else 1.0
 
 
+class _Measured(NamedTuple):
+    row: Row
+    causes: tuple[Cause, ...]
+
+
 @dataclass(frozen=True)
 class _Grid:
     """Called with a row's number, it times that row."""
@@ -48,9 +53,9 @@ class _Grid:
     sizes_bytes: list[int]
     options: SweepOptions
 
-    async def __call__(self, index: int) -> tuple[Row, list[Cause]]:
+    async def __call__(self, index: int) -> _Measured:
         row, findings = await self.measure(index)
-        return row, list(dict.fromkeys(map(Cause.of, findings)))
+        return _Measured(row, causes_of(findings))
 
     async def measure(self, index: int) -> tuple[Row, list[Finding]]:
         entrant, size_bytes = (
@@ -84,7 +89,7 @@ class _Grid:
 
     def _case(self, entrant: Entrant, size_bytes: int) -> Case:
         given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
-        options = ShapeOptions(**given | {"size": size_bytes, "params": entrant.params or None})
+        options = ShapeOptions.read(given | {"size": size_bytes, "params": entrant.params or None})
         found, ranks = entrant.found, load_topology(options.topology, options.soc).size
         if isinstance(found, Executor) and found.ranks not in (None, ranks):
             raise Unsupported(f"it is for {found.ranks} ranks, not {ranks}")
@@ -142,7 +147,7 @@ def _with_winners(rows: list[Row]) -> list[Row]:
     return [replace(row, winner=index in winners) for index, row in enumerate(rows)]
 
 
-async def _findings(grid: _Grid, outcomes: list[tuple[Row, list[Cause]]]) -> list[Finding]:
+async def _findings(grid: _Grid, outcomes: list[_Measured]) -> list[Finding]:
     """Each distinct failure of each target, at its smallest size."""
     places: dict[tuple[str, Cause], list[int]] = {}
     for index, (row, causes) in enumerate(outcomes):
@@ -178,7 +183,8 @@ async def sweep_job(
     spec = topology_of(leader, options, False)[0] if options.topology is None else options.topology
     topology = load_topology(spec, options.soc)
     loaded = _Grid(entrants, sizes_bytes, dataclasses.replace(options, topology=topology))
-    outcomes = await spread(loaded, len(entrants) * len(sizes_bytes), options, progress)
+    run_bytes = 2 * sizes_bytes[-1] * topology.size * options.data
+    outcomes = await spread(loaded, len(entrants) * len(sizes_bytes), options, progress, run_bytes=run_bytes)
     rows = _with_winners([row for row, _ in outcomes])
     if all(row.status == "skipped" for row in rows):
         raise Unsupported(
