@@ -34,7 +34,11 @@ def users_modules() -> dict[str, ModuleType]:
         file = str(vars(module).get("__file__")) if type(module) is ModuleType else ""
         if file.lower().endswith(".py") and module.__name__ == name and name.partition(".")[0] not in _NEVER_BY_VALUE:
             found[name] = module, file
-    return {name: module for name, (module, file) in found.items() if name.startswith(_TARGETS) or not file.startswith(installed)}
+    return {
+        name: module
+        for name, (module, file) in found.items()
+        if name.startswith(_TARGETS) or not file.startswith(installed)
+    }
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:

@@ -35,7 +35,7 @@ class SweepOptions(SpreadOptions):
     step_bytes: int | str | None = option(
         None, "add this to the size instead", values.size, flag="-i --stepbytes --step-bytes"
     )
-    dtype: Any = option(*_as_in_run("dtype"), flag="-d --datatype --dtype")  # noqa: RUF009 - it makes a field
+    dtype: Any = option(*_as_in_run("dtype"), flag="-d --datatype --dtype")
     op: str | None = option(*_as_in_run("op"), flag="-o --op")
     root: int | None = option(*_as_in_run("root"), flag="-r --root")
     launches: int | None = option(
