@@ -60,7 +60,14 @@ def printed(folder, *words):
 @pytest.mark.parametrize(
     "asked",
     [
-        {"action": "run", "target": "all_gather/ring", "topology": "a3:16", "size": "64KiB", "dtype": "bf16", "seed": 3},
+        {
+            "action": "run",
+            "target": "all_gather/ring",
+            "topology": "a3:16",
+            "size": "64KiB",
+            "dtype": "bf16",
+            "seed": 3,
+        },
         {"action": "run", "target": "all_reduce/ring", "data": False, "faults": ["drop:rank=2,task=record,nth=3"]},
         {"action": "run", "target": "All-Reduce", "topology": " A2 ", "count": [8, 64], "op": None},
         {"action": "run", "target": "all_reduce/auto", "topology": "a2:4"},
@@ -235,7 +242,9 @@ def test_xml_cannot_pull_a_file_in(server, folder):
     doctype = f'<!DOCTYPE algo [<!ENTITY file SYSTEM "{(folder / "step.xml").as_uri()}">]>'
     step = SWAP_XML[SWAP_XML.index("<step") : SWAP_XML.index("/>") + 2]
     (folder / "step.xml").write_text(step)
-    answer = server.http.post("/jobs", json={"action": "check", "target": doctype + SWAP_XML.replace(step, "&file;", 1)})
+    answer = server.http.post(
+        "/jobs", json={"action": "check", "target": doctype + SWAP_XML.replace(step, "&file;", 1)}
+    )
     assert answer.status_code == 400
 
 

@@ -101,7 +101,11 @@ def test_a_full_queue_answers_429_and_cancelling_makes_room():
         third = server.submit(SMALL)
         assert server.job(running)["state"] == "running"
         assert server.http.delete(f"/jobs/{running}").json()["state"] == "cancelled"
-        assert [server.job(id, PATIENCE_S - 1)["state"] for id in (first, second, third)] == ["cancelled", "done", "done"]
+        assert [server.job(id, PATIENCE_S - 1)["state"] for id in (first, second, third)] == [
+            "cancelled",
+            "done",
+            "done",
+        ]
         assert is_gone(runner)
 
 
