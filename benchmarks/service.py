@@ -39,7 +39,9 @@ class Client:
 def served():
     """Yields the server's process and port, once its workers are warm."""
     command = [sys.executable, "-m", "rankloom", "serve", "--port", "0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"RANKLOOM_TOKEN": ""}) as server:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | {"RANKLOOM_TOKEN": ""}
+    ) as server:
         try:
             port = int(server.stderr.readline().rpartition(":")[2])
             client = Client(port)

@@ -36,6 +36,10 @@ class WorkFailed(Exception):
         self.cause = cause
 
 
+class WorkerLost(WorkFailed):
+    """The worker died, or was killed for passing a limit."""
+
+
 class Worker:
     def __init__(self, process: trio.Process, channel: trio.SocketStream) -> None:
         self.process, self._channel = process, channel
@@ -93,14 +97,14 @@ class Worker:
         assert isinstance(head, Finished)
         return head, payload
 
-    async def _breach(self, limit_s: float, before_bytes: int, limit_bytes: int) -> WorkFailed:
+    async def _breach(self, limit_s: float, before_bytes: int, limit_bytes: int) -> WorkerLost:
         """Wait for a limit to be passed. An rlimit would count scratch, which is mapped whole and hardly touched."""
         with trio.move_on_after(limit_s):
             while True:
                 await trio.sleep(_MEMORY_POLL_S)
                 if self._resident_bytes() - before_bytes > limit_bytes:
-                    return WorkFailed(f"it passed the memory limit of {format_size(limit_bytes)}", "limit")
-        return WorkFailed(f"it passed the time limit of {limit_s:g} s", "limit")
+                    return WorkerLost(f"it passed the memory limit of {format_size(limit_bytes)}", "limit")
+        return WorkerLost(f"it passed the time limit of {limit_s:g} s", "limit")
 
     def _resident_bytes(self) -> int:
         try:
@@ -119,7 +123,7 @@ class Worker:
             except (trio.BrokenResourceError, trio.ClosedResourceError):
                 more = b""
             if not more:
-                raise WorkFailed(f"its worker process died ({_ending(await self.process.wait())})", "service")
+                raise WorkerLost(f"its worker process died ({_ending(await self.process.wait())})", "service")
             self._received += more
         taken = bytes(self._received[:size_bytes])
         del self._received[:size_bytes]

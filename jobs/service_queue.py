@@ -16,13 +16,13 @@ from ..devices.units import format_size
 from .log import log
 from .service_messages import Order, Product
 from .service_options import ServeOptions
-from .service_pool import Pool, Worker, WorkFailed
+from .service_pool import Pool, Worker, WorkerLost, WorkFailed
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
-#: Larger requests are read by a process of their own, so that small ones never wait behind them.
+#: Requests that are large, or prove slow to read, go to a process of their own, so that others need not wait.
 _SMALL_REQUEST_BYTES = 2**16
-_READING_LIMIT_S = 30
+_QUICK_READING_S, _SLOW_READING_S = 2, 30
 #: The requests that wait may add up to this many of the largest.
 _LARGEST_REQUESTS_QUEUED = 16
 _MOST_DEFAULT_WORKERS = 8
@@ -81,7 +81,7 @@ class JobQueue:
         self._limits = options.limits()
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._runners = Pool("runner", options.workers or min(cores, _MOST_DEFAULT_WORKERS))
-        self._small_reader, self._large_reader = Pool("reader", 1), Pool("reader", 1, lazy=True)
+        self._quick_reader, self._slow_reader = Pool("reader", 1), Pool("reader", 1, lazy=True)
         self._jobs: dict[str, Job] = {}
         self._finished = collections.deque[Job]()
         self._finished_bytes = self._waiting = self._waiting_bytes = self._running = 0
@@ -92,18 +92,18 @@ class JobQueue:
         """When the block ends, jobs are cancelled and every worker is gone."""
         async with trio.open_nursery() as nursery:
             queue = cls(options, nursery)
-            for pool in (queue._small_reader, queue._runners, queue._large_reader):
+            for pool in (queue._quick_reader, queue._runners, queue._slow_reader):
                 nursery.start_soon(pool.run)
             yield queue
             nursery.cancel_scope.cancel()
 
     async def names(self) -> bytes:
         """The built-in targets and topologies, as JSON. A worker lists them, to keep NumPy out of this process."""
-        await self._small_reader.warm.wait()
-        return self._small_reader.greeting
+        await self._quick_reader.warm.wait()
+        return self._quick_reader.greeting
 
     def status(self) -> dict[str, Any]:
-        warm = self._small_reader.warm.is_set() and self._runners.warm.is_set()
+        warm = self._quick_reader.warm.is_set() and self._runners.warm.is_set()
         return {
             "status": "ok" if warm else "starting",
             "workers": self._runners.size,
@@ -122,15 +122,7 @@ class JobQueue:
         with contextlib.ExitStack() as place:
             place.enter_context(self._place())
             body = await self._gathered(request, place)
-            readers = self._small_reader if len(body) <= _SMALL_REQUEST_BYTES else self._large_reader
-            async with readers.borrowed() as reader:
-                try:
-                    admitted, _ = await reader.obey(Order("admit", self._limits), body, _READING_LIMIT_S)
-                except WorkFailed as failure:
-                    if reader.alive:
-                        raise
-                    raise WorkFailed(f"cannot read the request: {failure}", failure.cause) from None
-            job = Job(admitted.action, body)
+            job = Job(await self._admitted(body), body)
             self._jobs[job.id] = job
             self._nursery.start_soon(self._perform, job, place.pop_all())
         log("job queued", id=job.id, action=job.action)
@@ -174,6 +166,19 @@ class JobQueue:
         finally:
             place.callback(self._release, len(body))
         return bytes(body)
+
+    async def _admitted(self, body: bytes) -> str:
+        """The request's action."""
+        order = Order("admit", self._limits)
+        if len(body) <= _SMALL_REQUEST_BYTES:
+            with contextlib.suppress(WorkerLost):
+                async with self._quick_reader.borrowed() as reader:
+                    return (await reader.obey(order, body, _QUICK_READING_S))[0].action
+        try:
+            async with self._slow_reader.borrowed() as reader:
+                return (await reader.obey(order, body, _SLOW_READING_S))[0].action
+        except WorkerLost as lost:
+            raise WorkFailed(f"cannot read the request: {lost}", lost.cause) from None
 
     def _release(self, size_bytes: int) -> None:
         self._waiting_bytes -= size_bytes

@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import msgspec
 
-from .service_messages import PREFIX, Finished, Order, Progressed, framed
+from .service_messages import PREFIX, Finished, Order, Progressed, Reply, framed
 
 _PROGRESS_EVERY_S = 0.05
 
@@ -32,6 +32,13 @@ def _end_with_the_service() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+def _send(channel: socket.socket, head: Reply, payload: bytes = b"") -> None:
+    try:
+        channel.sendall(framed(head, payload))
+    except ConnectionError:
+        os._exit(0)
+
+
 class _Reporter:
     """Sends one job's progress, but no more often than a person could follow."""
 
@@ -41,7 +48,7 @@ class _Reporter:
     def __call__(self, done: int, total: int) -> None:
         if (now_s := time.monotonic()) >= self._next_s:
             self._next_s = now_s + _PROGRESS_EVERY_S
-            self._channel.sendall(framed(Progressed(int(done), int(total))))
+            _send(self._channel, Progressed(int(done), int(total)))
 
 
 def main(role: str, descriptor: str) -> None:
@@ -53,13 +60,13 @@ def main(role: str, descriptor: str) -> None:
     gc.freeze()
     gc.enable()
     with socket.socket(fileno=int(descriptor)) as channel, channel.makefile("rb") as orders:
-        channel.sendall(framed(Finished(), names))
+        _send(channel, Finished(), names)
         while prefix := orders.read(PREFIX.size):
             head_bytes, body_bytes = PREFIX.unpack(prefix)
             order = msgspec.msgpack.decode(orders.read(head_bytes), type=Order)
             reply = obey(order, orders.read(body_bytes), _Reporter(channel))
             gc.collect()  # before the reply, on which the service looks at what the job has left behind
-            channel.sendall(framed(*reply))
+            _send(channel, *reply)
 
 
 if __name__ == "__main__":
