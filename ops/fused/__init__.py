@@ -5,7 +5,7 @@ import importlib
 from ..executor import Executor
 
 #: Each is also the name of its module and of the executor in it.
-FUSED: tuple[str, ...] = ()
+FUSED: tuple[str, ...] = ("all_gather_add", "mega_moe")
 
 
 def fused_named(name: str) -> Executor:
