@@ -1,5 +1,6 @@
 """Programs as files: import and export."""
 
+import re
 from typing import NamedTuple
 
 from ...devices.errors import UsageError
@@ -22,6 +23,8 @@ class Request(NamedTuple):
     collective: str | None = None
     test: str | None = None
     in_place: bool | None = None
+    #: Take a log whose last queue is shorter than its heading says as edited, not as cut short.
+    edited: bool = False
 
 
 def read_document(path: PathLike) -> Document:
@@ -29,5 +32,29 @@ def read_document(path: PathLike) -> Document:
 
 
 def import_document(document: Document, request: Request) -> list[Executor]:
-    """An executor for each test that the document holds, or each mode that it allows."""
-    raise UsageError(f"{document.name} is not MSCCL XML, an HCCL task log or an exported program")
+    """An executor for each test that the document holds, or each mode that it allows. The content gives the format."""
+    # Text that did not come through `read_document` may still have its byte order mark and its own line ends.
+    name, text = document.name, document.text.removeprefix("\ufeff")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if not text or text.isspace():
+        raise UsageError(f"{name} is empty")
+    is_xml, is_json = re.match(r"\s*<[?!a-zA-Z]", text), re.match(r'\s*\{\s*("|$)', text)
+    if (is_xml or is_json) and request.test is not None:
+        raise UsageError(f"--test is for HCCL task logs, and {name} is not one")
+    if is_xml:
+        from .msccl import msccl_executors
+        from .msccl_xml import read_algo
+
+        return msccl_executors(read_algo(name, text), request)
+    if is_json:
+        from .program_import import program_executor, read_program
+
+        return [program_executor(name, read_program(name, text), request)]
+
+    from .hccl import hccl_executors
+    from .hccl_log import read_tests
+
+    if tests := read_tests(name, text, edited=request.edited):
+        return hccl_executors(name, tests, request)
+    raise UsageError(f"{name} is not MSCCL XML, an exported program, or an HCCL task log with any task in it")

@@ -1,0 +1,228 @@
+"""The tests of an HCCL task log as targets. A log gives neither its collective nor its buffers' sizes."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...checks.wording import counted
+from ...devices.elements import ElementType, element_type, reduction_code
+from ...devices.errors import Unsupported, UsageError, unknown
+from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, ROW, Kind, Records
+from ...scheduler.table import MAX_REGION_BYTES
+from ..collectives import NO_CLAIM, collective_named
+from ..executor import Executor
+from ..rank import Rank
+from ..shape import Collective, Layout, Shape
+from ..stage import DEFAULT_SCRATCH_BYTES
+from . import Request
+from .hccl_log import Operation, Slice, Test
+from .listing import LENT, Bit, Lane, Listing, Memory, Tasks, address, play, require_same, tell
+from .msccl import COLLECTIVES as EVEN_COLLECTIVES
+
+_INPUT, _OUTPUT, _SCRATCH = range(len(LENT))
+_SCRATCH_ALIGN_BYTES = 2**20
+
+
+class _Misfit(UsageError):
+    """A claim cannot fit the buffers that a test uses."""
+
+
+def hccl_executors(file: str, tests: Sequence[Test], request: Request) -> list[Executor]:
+    chosen = range(len(tests)) if request.test is None else [_choose(file, tests, request.test)]
+    names = [name.strip() for name in (request.collective or "").split(",")]
+    if len(names) not in (1, len(tests)):
+        raise UsageError(f"--collective has {len(names)} names, and {file} has {counted(len(tests), 'test')}")
+    claims = [NO_CLAIM if name.lower() in ("", "none") else collective_named(name) for name in names]
+    executors, misfits = [], []
+    for number in chosen:
+        test = _Imported(file, tests[number], number + 1 if len(tests) > 1 else None, bool(request.in_place))
+        try:
+            executors.append(test.executor(claims[number if len(claims) > 1 else 0]))
+        except _Misfit as misfit:
+            misfits.append(misfit)
+            if len(claims) > 1 or len(misfits) == len(chosen):
+                raise UsageError(f"{test.name}: {misfit}") from None
+            executors.append(test.executor(NO_CLAIM, str(misfit)))
+    return executors
+
+
+def _choose(file: str, tests: Sequence[Test], wanted: str) -> int:
+    wanted, names = wanted.strip(), [test.name or str(number) for number, test in enumerate(tests, 1)]
+    for matches in (
+        [number for number in range(len(tests)) if str(number + 1) == wanted],
+        [number for number, name in enumerate(names) if wanted in (name, name.partition(".")[2])],
+        [number for number, name in enumerate(names) if wanted.lower() in name.lower() and not wanted.isdigit()],
+    ):
+        if len(matches) > 1:
+            choices = ", ".join(f"{number + 1} ({names[number]})" for number in matches[:8])
+            raise UsageError(f"--test {wanted!r} fits several tests of {file}; give a number: {choices}")
+        if matches:
+            return matches[0]
+    if wanted.isdigit():
+        raise UsageError(f"there is no test {wanted}: {file} has {counted(len(tests), 'test')}, numbered from 1")
+    raise unknown(f"test of {file}", wanted, names)
+
+
+class _Imported:
+    def __init__(self, file: str, test: Test, number: int | None, in_place: bool) -> None:
+        self._file, self._test, self._number, self._in_place = file, test, number, in_place
+        self.name = file if number is None else f"{file}, test {number}" + (f" ({test.name})" if test.name else "")
+        tasks = np.frombuffer(test.tasks, np.int64).reshape(-1, 4)
+        self._ranks, self._queues, self._lines, self._which = tasks[np.argsort(tasks[:, 0], kind="stable")].T
+        self._operations = list(test.operations)
+        self._kinds, self._remotes = (
+            np.array(column)[self._which] for column in zip(*(each[:2] for each in self._operations), strict=True)
+        )
+        self._size = self._count_ranks()
+        #: How far each type of buffer is used, in bytes.
+        self._extents = {"INPUT": 0, "OUTPUT": 0}
+        for operation in self._operations:
+            for name, offset_bytes in filter(None, operation[2:4] if operation.size_bytes else ()):
+                self._extents[name] = max(self._extents.get(name, 0), offset_bytes + operation.size_bytes)
+        self._scratch_starts, self._scratch_bytes = dict[str, int](), 0
+        for name in sorted(self._extents.keys() - {"INPUT", "OUTPUT"}):
+            self._scratch_starts[name] = -(-self._scratch_bytes // _SCRATCH_ALIGN_BYTES) * _SCRATCH_ALIGN_BYTES
+            self._scratch_bytes = self._scratch_starts[name] + self._extents[name]
+        if max(self._scratch_bytes, *self._extents.values()) > MAX_REGION_BYTES:
+            raise UsageError(f"{self.name} uses a buffer of 8 TiB or more")
+        self._arithmetic = next((each.arithmetic for each in self._operations if each.arithmetic), None)
+
+    def _count_ranks(self) -> int:
+        present = self._test.ranks | set(np.unique(self._ranks).tolist())
+        for rank in sorted(set(range(max(present))) - present):
+            raise UsageError(f"{self.name} has rank {max(present)}, but not rank {rank}; is a part of it missing?")
+        for line, remote in np.array((self._lines, self._remotes)).T[self._remotes >= len(present)]:
+            raise UsageError(f"{self._file}:{line}: the test has no rank {remote}; is the log cut short?")
+        return len(present)
+
+    def _usual_element(self) -> ElementType:
+        if self._arithmetic:
+            return self._arithmetic[0]
+        bits = 0
+        for _, _, dst, src, size_bytes, *_ in self._operations:
+            bits |= dst.offset_bytes | src.offset_bytes | size_bytes if dst and src and size_bytes else 0
+        return element_type("int8" if bits % 2 else "fp16" if bits % 4 else "fp32")
+
+    def _used(self, element: ElementType) -> list[int]:
+        """The elements of input and of output that the tasks reach."""
+        return [-(-self._extents[name] // element.size_bytes) for name in ("INPUT", "OUTPUT")]
+
+    def _fitting_count(self, claimed: Collective, element: ElementType) -> int:
+        """The least count whose buffers hold the tasks. If they use half of one or less, the claim is another's."""
+        if claimed.name not in EVEN_COLLECTIVES:
+            return max(self._used(element)) // claimed.size_factor(self._size)
+        used, factors = self._used(element), claimed.layout(Shape(self._size, 1, element), 0)[:2]
+        count = max(-(-each // factor) for each, factor in zip(used, factors, strict=True))
+        if any(
+            count and 2 * each <= count * factor and (each or not self._in_place)
+            for each, factor in zip(used, factors, strict=True)
+        ):
+            raise _Misfit(
+                f"{claimed.name} does not fit: on {counted(self._size, 'rank')} its input and output are as "
+                f"{factors[0]} to {factors[1]}, but the tasks use {self._extents['INPUT']:,} bytes of INPUT and "
+                f"{self._extents['OUTPUT']:,} of OUTPUT" + "; if the two are one buffer, add --in-place" * (0 in used)
+            )
+        return count
+
+    def executor(self, claimed: Collective, *notes: str) -> Executor:
+        element = self._usual_element()
+        defaults = {"count": self._fitting_count(claimed, element), "dtype": element}
+        defaults |= {"scratch_bytes": max(-(-self._scratch_bytes // 8) * 8, DEFAULT_SCRATCH_BYTES)}
+        defaults |= {"op": self._arithmetic[1]} if self._arithmetic else {}
+        defaults |= {"test": str(self._number)} if self._number else {}
+        needs_counts = claimed.name is not None and claimed.name not in EVEN_COLLECTIVES
+
+        def is_claimed(shape: Shape) -> bool:
+            return claimed.name is not None and (shape.counts is not None or not needs_counts)
+
+        def prepare(shape: Shape) -> Shape:
+            if self._arithmetic:
+                require_same(self.name, "dtype", shape.element.name, element.name)
+                require_same(self.name, "op", shape.op, self._arithmetic[1])
+            if shape.count == defaults["count"]:  # the same bytes, whatever the type
+                shape = dataclasses.replace(shape, count=self._fitting_count(claimed, shape.element))
+            elif not is_claimed(shape) or shape.count < self._fitting_count(claimed, shape.element):
+                raise Unsupported(f"{self.name} is fixed to count {defaults['count']}, and cannot take {shape.count}")
+            return claimed.prepare(shape) if is_claimed(shape) else shape
+
+        def layout(shape: Shape, rank: int) -> Layout:
+            return claimed.layout(shape, rank) if is_claimed(shape) else Layout(*self._used(shape.element))
+
+        @functools.lru_cache(maxsize=8)
+        def lowered(shape: Shape) -> tuple[Listing, Tasks]:
+            starts = np.array([(*layout(shape, rank)[2:], 0) for rank in range(self._size)])
+            return self._lower(shape, starts * shape.in_place * shape.element.size_bytes)
+
+        async def body(rank: Rank) -> None:
+            if needs_counts and not is_claimed(rank.team.shape):
+                tell(rank, f"a log does not give the sizes of {claimed.name}; to have results checked, add --counts")
+            await play(*lowered(rank.team.shape), rank)
+
+        def claim(shape: Shape) -> Records | None:
+            return claimed.claim(shape) if is_claimed(shape) else None
+
+        collective = dataclasses.replace(claimed, layout=layout, claim=claim, prepare=prepare)
+        if len(self._scratch_starts) > 1:
+            starts = (f"{name} from byte {start:,}" for name, start in self._scratch_starts.items())
+            notes += (f"scratch holds {', '.join(starts)}",)
+        return Executor(body, collective, self.name, self._size, defaults, (*notes, *self._test.notes.values()))
+
+    def _operands(self, slices: Sequence[Slice | None], homes: Records, starts: Records) -> Records:
+        """`slices` has one for each operation. An empty one means nothing, so it is put at its buffer's start."""
+        spans = [
+            (
+                {"INPUT": _INPUT, "OUTPUT": _OUTPUT}.get(each.buffer, _SCRATCH),
+                self._scratch_starts.get(each.buffer, 0) + each.offset_bytes if operation.size_bytes else 0,
+            )
+            if each
+            else (0, 0)
+            for each, operation in zip(slices, self._operations, strict=True)
+        ]
+        roles, offsets = np.array(spans, np.int64)[self._which].T
+        offsets = np.minimum(starts[homes, roles] + offsets, (1 << OFFSET_BITS) - 1)
+        return np.where(self._kinds <= LAST_MOVE, address(homes * len(LENT) + roles, offsets), 0)
+
+    def _bits(self, rows: Records) -> list[Bit]:
+        """A notify is on the rank that waits, and named for its sender and topic."""
+        topics = list(dict.fromkeys(each.topic for each in self._operations))
+        numbers = {topic: number for number, topic in enumerate(topics)}
+        at = np.flatnonzero(self._kinds > LAST_MOVE)
+        ranks, remotes = self._ranks[at], self._remotes[at]
+        posting = (self._kinds[at] == Kind.RECORD) & (remotes != NONE)
+        owners, senders = np.where(posting, (remotes, ranks), (ranks, remotes))
+        codes = np.array([numbers[each.topic] for each in self._operations])[self._which[at]]
+        _, firsts, rows["ref"][at] = np.unique(
+            (owners << 16 | senders + 1) << 32 | codes, return_index=True, return_inverse=True
+        )
+        rows["amount"][at] = NONE
+        return [
+            Bit(owner, topics[code] + (f" from rank {sender}" if sender != NONE else ""))
+            for owner, sender, code in np.array((owners, senders, codes))[:, firsts].T.tolist()
+        ]
+
+    def _lower(self, shape: Shape, starts: Records) -> tuple[Listing, Tasks]:
+        operations, kinds, rows = self._operations, self._kinds, np.zeros(len(self._kinds), ROW)
+        rows["kind"], rows["site"] = kinds, self._lines
+        columns = np.array([_row_fields(each, shape) for each in operations])[self._which].T
+        rows["element"], rows["op"], rows["amount"] = columns
+        far = np.where(self._remotes == NONE, self._ranks, self._remotes)
+        to, source = np.where(kinds >= Kind.READ, (self._ranks, far), (far, self._ranks))
+        rows["dst"] = self._operands([each.dst for each in operations], to, starts)
+        rows["src"] = self._operands([each.src for each in operations], source, starts)
+        queues, rows["stream"] = np.unique(self._ranks << 32 | self._queues, return_inverse=True)
+        lanes = [
+            Lane(rank, queue, f"queue {queue}" if queue else None)
+            for rank, queue in (divmod(key, 2**32) for key in queues.tolist())
+        ]
+        memories = [Memory(rank, name) for rank in range(self._size) for name in LENT]
+        file, lines = self._file, self._test.lines
+        listing = Listing(memories, lanes, self._bits(rows), lambda sites: sites.of_file(file, lines))
+        return listing, Tasks(rows, rows["src"], lambda task: f"{file}:{rows['site'][task]}")
+
+
+def _row_fields(operation: Operation, shape: Shape) -> tuple[int, int, int]:
+    """Element type, reduction and amount."""
+    element, op = operation.arithmetic or (shape.element, shape.op)
+    return (element.code, reduction_code(op), operation.size_bytes) if operation.kind <= LAST_MOVE else (0, 0, 0)

@@ -1,0 +1,29 @@
+"""Which kind of the task table each kind of the exported program is."""
+
+from ...scheduler.rows import Kind
+from . import schema
+
+KINDS: dict[type[schema.Task], Kind] = {
+    schema.LocalCopy: Kind.LOCAL_COPY,
+    schema.LocalReduceTwo: Kind.LOCAL_REDUCE,
+    schema.LocalReduce: Kind.LOCAL_REDUCE,
+    schema.Write: Kind.WRITE,
+    schema.WriteReduce: Kind.WRITE_REDUCE,
+    schema.Read: Kind.READ,
+    schema.ReadReduce: Kind.READ_REDUCE,
+    schema.Record: Kind.RECORD,
+    schema.Wait: Kind.WAIT,
+    schema.EventRecord: Kind.EVENT_RECORD,
+    schema.EventWait: Kind.EVENT_WAIT,
+    schema.EventReset: Kind.EVENT_RESET,
+    schema.Store: Kind.STORE,
+    schema.Add: Kind.ADD,
+    schema.WaitFlag: Kind.WAIT_FLAG,
+    schema.Memset: Kind.MEMSET,
+    schema.Fill: Kind.FILL,
+    schema.Compute: Kind.COMPUTE,
+    schema.Sleep: Kind.SLEEP,
+    schema.Synchronize: Kind.SYNCHRONIZE,
+}
+#: Of the two that are a local reduce, this has the plain one.
+CLASSES = {kind: task_class for task_class, kind in KINDS.items()}
