@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..scheduler.execution import Execution
-from ..scheduler.rows import Kind, Records
+from ..scheduler.rows import NONE, Kind, Option, Records
 from ..scheduler.state import Mark, Outcome
 
 
@@ -55,3 +55,18 @@ def first_from(groups: Records, keys: Records, wanted_groups: Records, wanted_ke
     width = np.int64(len(levels) + 1)
     pairs = groups * width + levels.searchsorted(keys)
     return pairs.searchsorted(wanted_groups * width + levels.searchsorted(wanted_keys))
+
+
+def passed_by(execution: Execution, wait: int) -> int:
+    """If a stuck wait is for "equal" and its flag has risen past that for good, the update that did it; else NONE."""
+    row, history = execution.rows[wait], history_of(execution)
+    value, tasks = execution.timeline.state.values[wait], execution.tasks_on(int(row["ref"]))
+    if not row["options"] & Option.EQUAL or execution.timeline.signals[row["ref"]]["value"] <= value:
+        return NONE
+    to_come = execution.rows[tasks[execution.steps["outcome"][tasks] != Outcome.DONE]]
+    returns = np.where(to_come["kind"] == Kind.ADD, to_come["dst"] < 0, to_come["dst"] == value)
+    if (returns & (to_come["kind"] != Kind.WAIT_FLAG) & (to_come["src"] == NONE)).any():
+        return NONE
+    first, end = history.spans(row["ref"])
+    crossings = history.tasks[first:end][(history.before[first:end] <= value) & (history.after[first:end] > value)]
+    return int(crossings[-1]) if len(crossings) else NONE

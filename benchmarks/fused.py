@@ -1,0 +1,86 @@
+"""MegaMoE beside the plain NumPy layer, and DeepSeek-V3's shape without data."""
+
+import multiprocessing
+import resource
+import time
+
+import numpy as np
+
+import rankloom
+from rankloom.devices.elements import element_type
+from rankloom.ops.fused.moe_layer import GeneratedLayer
+from rankloom.ops.fused.moe_math import plain_layer
+from rankloom.ops.fused.moe_shape import MoeShape
+from rankloom.ops.fused.params import Usual
+
+RANKS = 8
+#: The smallest H and I that the device takes.
+WITH_DATA = {"tokens": 256, "hidden": 1024, "intermediate": 1024, "experts": 32, "top_k": 4}
+DEEPSEEK_V3 = {"tokens": 4096, "hidden": 7168, "intermediate": 2048, "experts": 256, "top_k": 8}
+REPEATS = 3
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def with_data(weights):
+    layer = GeneratedLayer(MoeShape.read(RANKS, Usual(), {**WITH_DATA, "weights": weights}))
+    shape = RANKS, WITH_DATA["tokens"], WITH_DATA["hidden"]
+    x = np.random.default_rng(0).standard_normal(shape, np.float32).astype(element_type("bf16").numpy)
+    routings = [layer.routing(rank, 0) for rank in range(RANKS)]
+    experts = [layer.expert(number) for number in range(WITH_DATA["experts"])]
+    arrays = {
+        name + suffix: np.split(np.stack(parts), RANKS)
+        for name, matrices in zip(("w1", "w2"), zip(*experts, strict=True), strict=True)
+        for suffix, parts in zip(("", "_scale", "_bias"), zip(*matrices, strict=True), strict=True)
+        if parts[0] is not None
+    }
+    ids, topk_weights, _ = zip(*routings, strict=True)
+
+    def fused():
+        return rankloom.mega_moe_sync(x, ids, topk_weights, weights=weights, topology=f"a3:{RANKS}", **arrays).y
+
+    def plain():
+        return plain_layer(x, routings, experts.__getitem__, None, weights != "bf16")
+
+    np.testing.assert_allclose(np.float32(fused()), np.float32(plain()), atol=0.05)
+    fused_s, plain_s = np.min([(seconds(fused), seconds(plain)) for _ in range(REPEATS)], axis=0)
+    print(
+        f"MegaMoE with data, {weights} weights, {RANKS} ranks x {WITH_DATA['tokens']} tokens: {fused_s:.2f} s, "
+        f"beside {plain_s:.2f} s for the plain NumPy layer: {fused_s / plain_s:.2f}x (target: at most 1.5x)"
+    )
+
+
+def without_data(topology, routing):
+    """In a process of its own, so that the peak of memory is this run's."""
+    rankloom.run_sync("mega_moe", topology="a3:2", data=False).breakdown()
+    start = time.perf_counter()
+    result = rankloom.run_sync("mega_moe", topology=topology, params={**DEEPSEEK_V3, "routing": routing}, data=False)
+    result.raise_if_failed()
+    hidden, elapsed_s = result.breakdown().hidden, time.perf_counter() - start
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(
+        f"DeepSeek-V3 without data, {topology} x 4,096 tokens, {routing} routing: {elapsed_s:.1f} s and "
+        f"{peak_gb:.2f} GB (target: under 10 s and 2 GB); the layer takes {result.time_us / 1000:.1f} ms, "
+        f"with {hidden:.0%} of communication hidden",
+        flush=True,
+    )
+
+
+def main():
+    for topology in ("a3:64", "a2:64"):
+        for routing in ("even", "random", "skewed"):
+            process = multiprocessing.get_context("spawn").Process(target=without_data, args=(topology, routing))
+            process.start()
+            process.join()
+            if process.exitcode:
+                raise SystemExit(process.exitcode)
+    for weights in ("bf16", "int8", "int4"):
+        with_data(weights)
+
+
+if __name__ == "__main__":
+    main()

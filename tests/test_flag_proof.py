@@ -1,0 +1,74 @@
+"""`check` against a walk of every interleaving."""
+
+import itertools
+import os
+from collections import Counter
+
+import numpy as np
+from flag_walks import Step, executor_of, random_program, walk
+
+import rankloom
+from rankloom.checks.verdict import happens_before
+
+PROGRAMS = int(os.environ.get("RANKLOOM_PROOF_PROGRAMS", "500"))
+
+
+def assert_same_order(execution, program, truth):
+    """The graph has a path exactly where no interleaving has the two steps the other way round."""
+    tasks = {(execution.rank(task), execution.name(task)[2]): task for task in range(len(execution.rows))}
+    first = execution.name(execution.launches[0].begin)[2] + 1
+    pairs = list(itertools.permutations(truth.follows, 2))
+    early, late = ([tasks[pair[side][0], pair[side][1] + first] for pair in pairs] for side in (0, 1))
+    expected = [index < truth.follows[later][rank] for (rank, index), later in pairs]
+    assert np.array_equal(happens_before(execution)[0].ordered(early, late), expected), program
+
+
+async def compare(program):
+    """Returns what sort of program it was."""
+    truth, target, topology = walk(program), executor_of(program), f"flat:{len(program)}"
+    try:
+        report = await rankloom.check(target, topology=topology, launches=1)
+    except rankloom.Undecidable:
+        assert truth.irregular or truth.deadlock, program
+        return "refused"
+    kinds = {finding.kind for finding in report.findings}
+    assert ("deadlock" in kinds) == truth.deadlock, program
+    if truth.deadlock and not report.execution.finished:
+        return "stuck"
+    if truth.deadlock:
+        replay = next(finding.replay for finding in report.findings if finding.kind == "deadlock")
+        shown = await rankloom.run(target, topology=topology, replay=replay)
+        assert not shown.execution.finished, program
+        assert "deadlock" in {finding.kind for finding in shown.findings}, program
+        return "missed"
+    assert not truth.irregular, program
+    assert kinds == ({"race"} if truth.race else set()), program
+    assert_same_order(report.execution, program, truth)
+    return "race" if truth.race else "clean"
+
+
+async def test_random_programs_get_the_verdict_and_the_order_of_every_interleaving():
+    sorts = Counter([await compare(random_program(seed)) for seed in range(PROGRAMS)])
+    print(sorts)
+    assert min(sorts[sort] for sort in ("refused", "stuck", "missed", "race", "clean")) >= PROGRAMS // 100, sorts
+
+
+async def test_a_wait_follows_what_all_its_possible_releasers_follow():
+    gate, counter, cell = (1, 0), (3, 0), (0, 0)
+    program = [
+        [Step("write", cell), Step("add", gate, 1), Step("add", (2, 0), 1)],
+        [Step("at_least", gate, 1), Step("add", counter, 1)],
+        [Step("at_least", (2, 0), 1), Step("add", counter, 1)],
+        [Step("at_least", counter, 1), Step("read", cell)],
+    ]
+    assert await compare(program) == "clean"
+    assert await compare([*program[:2], program[2][1:], program[3]]) == "race"
+
+
+async def test_a_barrier_of_counters_orders_what_came_before_it_though_no_one_add_is_needed():
+    def rounds(me):
+        posts = [Step("add", ((me + step) % 3, 0), 1) for step in range(3)]
+        turns = [[Step("write", (0, 0))] * (me == turn) + posts + [Step("at_least", (me, 0), 3 * turn + 3)] for turn in range(3)]
+        return list(itertools.chain(*turns))
+
+    assert await compare([rounds(me) for me in range(3)]) == "clean"
