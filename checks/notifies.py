@@ -1,5 +1,7 @@
 """lost_notify, ambiguous_wait and unconsumed_notify: a notify is one bit, and must be used as one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..devices.errors import Undecidable
@@ -107,10 +109,16 @@ def lost_notifies(execution: Execution, possible: list[Loss] | None = None) -> l
     return once_each(execution, kept, describe)
 
 
-def unconsumed_notifies(execution: Execution) -> list[Finding]:
+def unconsumed_notifies(execution: Execution, stuck: Sequence[Finding] = ()) -> list[Finding]:
+    """Where streams are `stuck`, only the bits that no queued wait could ever take, on ranks that are not to blame."""
     signals, table = execution.timeline.signals, execution.table
     left = np.flatnonzero((signals["value"] != 0) & (signals["update"] >= execution.first_task))
     records = [int(signals[signal]["update"]) for signal in left[:MOST_CASES] if type(table.signals[signal]) is Notify]
+
+    if stuck:
+        excused = {finding.culprit for finding in stuck} | {host.rank for host in execution.hosts if host.error}
+        awaited = set(execution.rows["ref"][execution.rows["kind"] == Kind.WAIT].tolist())
+        records = [r for r in records if (bit := execution.signal(r)).id not in awaited and bit.rank not in excused]
 
     def describe(case: tuple[int, int]) -> Finding:
         record, tasks = case[0], execution.tasks_on(int(execution.rows[case[0]]["ref"]))

@@ -72,7 +72,7 @@ def judge_all(execution: Execution) -> Verdict:
     raced = races(execution, cells, graph, late)
     unpaired = [*ambiguous, *notifies.lost(graph)]
     signalling = [*unpaired, *(stuck.findings or hanging)]
-    leftover = [] if stuck.findings else unconsumed_notifies(execution)
+    leftover = unconsumed_notifies(execution, stuck.findings)
     findings = [*signalling, *leftover, *unjoined_streams(execution, late), *raced.findings]
     if unpaired and not execution.timeline.timed:
         findings = [_in_this_order(finding) for finding in findings]

@@ -15,10 +15,21 @@ def _inside_a_loop() -> bool:
     return trio.lowlevel.in_trio_run() or (asyncio is not None and asyncio._get_running_loop() is not None)
 
 
+def _run(job: Callable[[], Awaitable[Value]]) -> Value:
+    # What `trio.run` returns stays in a cycle of Trio's until the next collection, and a result can be gigabytes.
+    values = []
+
+    async def keep() -> None:
+        values.append(await job())
+
+    trio.run(keep)
+    return values.pop()
+
+
 def block_on(job: Callable[[], Awaitable[Value]]) -> Value:
     """Run `job` under Trio: in this thread, or if a loop is running here, as in a notebook, in another."""
     if not _inside_a_loop():
-        return trio.run(job)
+        return _run(job)
     scope, token = trio.CancelScope(), concurrent.futures.Future[trio.lowlevel.TrioToken]()
 
     async def cancellable() -> Value:
@@ -28,7 +39,7 @@ def block_on(job: Callable[[], Awaitable[Value]]) -> Value:
         raise KeyboardInterrupt
 
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        outcome = pool.submit(trio.run, cancellable)
+        outcome = pool.submit(_run, cancellable)
         try:
             return outcome.result()
         finally:

@@ -6,7 +6,7 @@ from .agenda import STREAM_BITS, schedule
 from .compiled import inline, kernel
 from .progress import complete, kick, stop
 from .rows import LAST_MOVE, NONE, PS_PER_US, Kind, Records
-from .sharing import leave_links
+from .flows import leave_links
 from .signals import wake, withdraw
 from .state import Mark, Outcome, Phase, State
 

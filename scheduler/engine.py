@@ -7,7 +7,8 @@ from .compiled import inline, kernel
 from .prices import price
 from .progress import complete, kick, stop, tell_host
 from .rows import NEVER_PS, NONE, Kind, Option, Record
-from .sharing import join_links, leave_links, reshare
+from .flows import join_links, leave_links
+from .sharing import reshare
 from .signals import block, can_pass, land, pass_wait, unblock, wake
 from .state import Mark, Outcome, Pause, Phase, State
 

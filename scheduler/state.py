@@ -113,6 +113,7 @@ FLOW = np.dtype(
         ("since_ps", "i8"),
         ("visit", "i8"),
         ("hops", "i4"),
+        ("member", "i4"),
         ("own_link", "i4"),
         ("link", "i4", MAX_HOPS),
         ("next", "i4", MAX_HOPS),
@@ -130,11 +131,20 @@ LINK = np.dtype(
         ("first_hop", "i4"),
         ("flows", "i4"),
         ("unfixed", "i4"),
+        ("first_user", "i4"),
+        ("end_user", "i4"),
         ("dirty", "?"),
     ],
     align=True,
 )
-TALLY = np.dtype([(name, "i8") for name in ("links", "dirty", "visit", "work")], align=True)
+#: A flow, in the dense copy of its component. `due` says that it may be on the agenda.
+MEMBER = np.dtype([("left", "f8"), ("rate", "f8"), ("stream", "i4"), ("link", "i4", MAX_HOPS), ("due", "?")], align=True)
+FOUND_LINK = np.dtype([("share", "f8"), ("link", "i8")], align=True)
+TALLY = np.dtype(
+    [(name, "i8") for name in ("links", "dirty", "visit", "work")]
+    + [(f"kept_{name}", "i8") for name in ("visit", "links", "members", "gone", "since_ps", "is_stale")],
+    align=True,
+)
 
 
 class Network(NamedTuple):
@@ -145,8 +155,11 @@ class Network(NamedTuple):
     links: Records
     flows: Records
     dirty: Records
+    #: Room for `sharing` to work in: components' links and flows, each link's members, and a choice of those.
     found_links: Records
-    found_flows: Records
+    members: Records
+    users: Records
+    chosen: Records
 
 
 class Fabric(NamedTuple):

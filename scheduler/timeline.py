@@ -11,7 +11,7 @@ from .engine import advance
 from .fabric import wire
 from .routes import SLOW_PAIR
 from .rows import NEVER_PS, NONE, PS_PER_S, PS_PER_US, Records
-from .state import CLOCK, DUE, FLOW, LINK, MAX_HOPS, SIGNAL, STEP, STREAM, TALLY, Agenda, Network, Pause, State
+from .state import CLOCK, DUE, FLOW, FOUND_LINK, LINK, MAX_HOPS, MEMBER, SIGNAL, STEP, STREAM, TALLY, Agenda, Network, Pause, State
 from .table import TaskTable, grown
 
 DEFAULT_TIMEOUT_S = 1836
@@ -43,6 +43,7 @@ class Timeline:
             self.clock["seed"], self.clock["jitter_ps"] = chance.getrandbits(62) | 1, PS_PER_US
             start_ps[:] = [int(chance.random() ** 2 * _MAX_SKEW_PS) for _ in start_ps]
         numbers = np.zeros(0, np.int32)
+        links, flows, found, members = (np.zeros(0, each) for each in (LINK, FLOW, FOUND_LINK, MEMBER))
         slots = np.zeros(self.wiring.keys if timed else 0, np.int32)
         self.state = State(
             agenda=Agenda(clock, np.zeros(1, DUE), np.zeros(0, STREAM)),
@@ -53,7 +54,7 @@ class Timeline:
             values=np.zeros(0, np.int64),
             news=numbers,
             start_ps=start_ps,
-            network=Network(np.zeros(1, TALLY), slots, np.zeros(0, LINK), np.zeros(0, FLOW), numbers, numbers, numbers),
+            network=Network(np.zeros(1, TALLY), slots, links, flows, numbers, found, members, numbers, numbers),
             fabric=self.wiring.fabric,
         )
 
@@ -123,7 +124,9 @@ class Timeline:
                 grown(network.flows, flows),
                 grown(network.dirty, links),
                 grown(network.found_links, links),
-                grown(network.found_flows, flows),
+                grown(network.members, 2 * flows),
+                grown(network.users, 2 * MAX_HOPS * flows),
+                grown(network.chosen, flows + 1),
             ),
             old.fabric,
         )
