@@ -24,7 +24,8 @@ class Blame(NamedTuple):
     findings: list[Finding]
     #: Whether tasks failed or are missing, so that whatever else looks wrong may only follow from that.
     explains_the_rest: bool = False
-    from_lost_record: bool = False
+    #: How many of the first findings are only what a lost record led to.
+    after_losses: int = 0
 
 
 def blame(execution: Execution) -> Blame:
@@ -37,8 +38,8 @@ def blame(execution: Execution) -> Blame:
         for causes in groups[:MOST_FINDINGS]
     ]
     findings[0] = msgspec.structs.replace(findings[0], notes=findings[0].notes + dump_lines(execution))
-    first = groups[0][0].root
-    return Blame(with_remainder(findings, len(groups)), first < Root.LOST, first == Root.LOST)
+    first, losses = groups[0][0].root, sum(group[0].root == Root.LOST for group in groups)
+    return Blame(with_remainder(findings, len(groups)), first < Root.LOST, losses * (first == Root.LOST))
 
 
 def _precedence(execution: Execution, cause: Cause) -> tuple[Any, ...]:

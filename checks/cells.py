@@ -19,8 +19,8 @@ class Cells(NamedTuple):
 
 
 def cut(execution: Execution) -> Cells:
-    rows, first, touches = execution.rows, execution.first_task, execution.table.touches
-    touches = touches[touches["task"] >= first] if first else touches
+    rows, first = execution.rows, execution.first_task
+    touches = execution.table.touches_from(first)
     most = 2 * int(np.count_nonzero(rows["kind"][first:] <= LAST_MOVE)) + len(touches)
     starts, accesses = np.empty(len(rows) - first + 1, np.int32), np.empty(most, ACCESS)
     slots, found = np.zeros(3 * most + 1, np.int32), np.empty(2 * most + 1, np.int64)

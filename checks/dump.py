@@ -6,7 +6,8 @@ import numpy as np
 from ..scheduler.execution import Execution
 from ..scheduler.findings import TaskRef
 from ..scheduler.handles import Flag, Notify
-from ..scheduler.rows import NONE
+from ..scheduler.rows import NONE, WAITS
+from ..scheduler.state import Outcome
 
 _MOST_LINES = 16
 
@@ -39,7 +40,9 @@ def _signals(execution: Execution) -> tuple[list[str], dict[str, int]]:
 
 
 def _state(execution: Execution, task: int) -> str:
-    return execution.outcome(task).name.lower().replace("_", " ")
+    if execution.outcome(task) == Outcome.STARTED:
+        return "waiting" if execution.kind(task) in WAITS else "running"
+    return execution.outcome(task).name.lower().replace("_", " ").replace("queued", "not started")
 
 
 def dump(execution: Execution) -> Dump:

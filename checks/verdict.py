@@ -31,7 +31,7 @@ def judge_run(execution: Execution) -> list[Finding]:
     require_plain_flags(execution)
     stuck = blame(execution)
     if stuck.findings:
-        return [*(lost_notifies(execution) if stuck.from_lost_record else ()), *stuck.findings]
+        return [*(lost_notifies(execution) if stuck.after_losses else ()), *stuck.findings]
     return [
         *lost_notifies(execution),
         *unconsumed_notifies(execution),
@@ -71,7 +71,7 @@ def judge_all(execution: Execution) -> Verdict:
     cells, late = cut(execution), late_tasks(execution, graph)
     raced = races(execution, cells, graph, late)
     unpaired = [*ambiguous, *notifies.lost(graph)]
-    signalling = [*unpaired, *(stuck.findings or hanging)]
+    signalling = [*unpaired, *(stuck.findings[stuck.after_losses :] if stuck.findings else hanging)]
     leftover = unconsumed_notifies(execution, stuck.findings)
     findings = [*signalling, *leftover, *unjoined_streams(execution, late), *raced.findings]
     if unpaired and not execution.timeline.timed:

@@ -7,6 +7,7 @@ import psutil
 
 from .errors import UsageError
 
+ALWAYS_FITS_BYTES = 2**28
 _BLOCK_BITS = 14
 #: All ones is NaN in every floating-point type.
 _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0xA5
@@ -14,7 +15,7 @@ _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0xA5
 
 def require_memory(size_bytes: int) -> None:
     """Refuse a run whose data cannot fit, before the system starts to swap or kills it."""
-    if size_bytes > 2**28 and size_bytes > (free_bytes := psutil.virtual_memory().available):
+    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (free_bytes := psutil.virtual_memory().available):
         raise UsageError(
             f"the data needs {size_bytes / 2**30:,.1f} GiB and {free_bytes / 2**30:.1f} GiB are free; "
             "use --no-data (data=False), which gives the same time and verdict, or a smaller size"

@@ -1,5 +1,6 @@
 """A case: one executor on one topology with one shape, with every default filled in."""
 
+import functools
 import os
 import shlex
 from collections.abc import Mapping
@@ -19,6 +20,7 @@ from .targets import Choice, Target
 
 DEFAULT_RANKS = 8
 DEFAULT_COUNT = 1024
+_MOST_REPLAYED_BYTES = 2**30
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,16 @@ class Case:
             ", in place" * shape.in_place
         )
 
+    @functools.cached_property
+    def data_bytes(self) -> int:
+        """All the ranks' inputs and outputs."""
+        shape = max(self.shapes, key=lambda each: each.count)
+        sizes = (self.executor.collective.layout(shape, rank)[:2] for rank in range(shape.ranks))
+        return sum(max(each) if shape.in_place else sum(each) for each in sizes) * shape.element.size_bytes
+
     def command(self, replay: str) -> str | None:
-        return shlex.join(["rankloom", "run", *self.words, "--replay", replay]) if self.words else None
+        light = ["--no-data"] * (self.data_bytes > _MOST_REPLAYED_BYTES)
+        return shlex.join(["rankloom", "run", *self.words, *light, "--replay", replay]) if self.words else None
 
 
 def make_case(target: Target, found: Executor | Choice, options: ShapeOptions, *, resize: bool = False) -> Case:

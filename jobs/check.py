@@ -1,5 +1,6 @@
 """check: one verdict for every interleaving, on one shape or many."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Iterator
@@ -110,20 +111,25 @@ async def _check_shapes(
             progress(done, len(variants))
         await trio.lowlevel.checkpoint()
         try:
-            tally.add(
-                await check_case(make_case(target, found, variant, resize=resize), show_additions=options.additions)
-            )
+            case = make_case(target, found, variant, resize=resize)
+            with _naming(case):
+                tally.add(await check_case(case, show_additions=options.additions))
         except Unsupported as why:
             tally.refusals.append(why)
         except UsageError as error:
-            shape = ", ".join(f"{name} {value}" for name, value in variant.given().items() if name in _VARIED)
-            raise type(error)(f"with {shape.replace(',)', '').replace('(', '')}: {error}").with_traceback(
-                error.__traceback__
-            ) from None
+            if not tally.has_findings:
+                raise
+            tally.errors.append(error)
     return tally.result()
 
 
-_VARIED = ("topology", "count", "in_place")
+@contextlib.contextmanager
+def _naming(case: Case) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        error.args = (f"{error} (in {case.title})",)
+        raise
 
 
 class _Tally:
@@ -131,11 +137,16 @@ class _Tally:
 
     def __init__(self) -> None:
         self.refusals: list[Unsupported] = []
+        self.errors: list[UsageError] = []
         self._shown: CheckResult | None = None
         self._causes: dict[Hashable, tuple[Finding, str, int]] = {}
         self._sizes: list[int] = []
         self._tasks = 0
         self._deterministic = True
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._causes)
 
     def add(self, result: CheckResult) -> None:
         self._shown = result if self._shown is None or self._shown.ok else self._shown
@@ -152,6 +163,8 @@ class _Tally:
         shapes, notes = counted(len(self._sizes), "shape"), list(self._shown.notes)
         if self.refusals:
             notes.append(f"{counted(len(self.refusals), 'more shape')} not supported, such as: {self.refusals[0]}")
+        if self.errors:
+            notes.append(f"{counted(len(self.errors), 'more shape')} could not be checked, such as: {self.errors[0]}")
         findings = [
             noted(finding, f"smallest failing case: {where} ({count} of {shapes} fail so)")
             for finding, where, count in self._causes.values()

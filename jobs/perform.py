@@ -60,12 +60,6 @@ async def perform(
     case: Case, replay: Replay, *, data: bool, timed: bool, inputs: InputLoader | None = None, if_remembers: int = 0
 ) -> Performance:
     """Run `replay.launches` launches; or `if_remembers`, if that is more and one launch can differ from the next."""
-    if data:
-        layouts = (
-            case.executor.collective.layout(shape, rank) for shape in case.shapes[:1] for rank in range(shape.ranks)
-        )
-        combine = max if case.shapes[0].in_place else sum
-        require_memory(sum(combine(layout[:2]) for layout in layouts) * case.shapes[0].element.size_bytes)
     timeout_s = DEFAULT_TIMEOUT_S if replay.timeout_s is None else replay.timeout_s
     with _collector_paused():
         async with Cluster.open(
@@ -86,6 +80,8 @@ async def perform_on(
     injection, holds = Injection(cluster, map(parse_fault, replay.faults)), Holds(cluster, replay)
     hosts, inputs = [Host(rank) for rank in range(case.topology.size)], inputs or generated(case.shapes[0].element)
     team = stage.teams(case.executor.collective, case.shapes, case.scratch_bytes)
+    if cluster.memory:
+        require_memory(case.data_bytes)
     log("queueing", target=case.title, launches=replay.launches)
     await stage.perform(case.executor, team, range(replay.launches), hosts, inputs)
     if stage.usage.remembers and if_remembers > replay.launches and not any(host.error for host in hosts):

@@ -72,7 +72,7 @@ def several(read: Callable[[Any], Value]) -> Callable[[Any], tuple[Value, ...]]:
         for item in given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]:
             first, dots, last = item.partition("..") if isinstance(item, str) else (item, "", "")
             items = range(whole()(first), whole()(last) + 1) if dots else [item]
-            if not items or len(values) + len(items) > _MAX_LIST:
+            if not items or len(values) + len(items[: _MAX_LIST + 1]) > _MAX_LIST:
                 raise UsageError(f"expected from 1 to {_MAX_LIST:,} values, rising, not {item!r}")
             values += map(read, items)
         if not values:

@@ -57,6 +57,8 @@ class Cluster:
         self.hosts = Hosts()
         self.lives = Lives(self.timeline, self.hosts, nursery)
         self.memory = Memory(self.table) if data else None
+        if self.memory:
+            self.timeline.on_load.append(self.memory.require_room)
         self.streams: list[Stream] = []
         #: Each rank's activated sub streams.
         self.activated: list[set[Stream]] = [set() for _ in range(topology.size)]

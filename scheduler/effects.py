@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from ..devices.elements import ELEMENT_TYPES, UFUNCS
-from ..devices.memory import Backing
+from ..devices.memory import ALWAYS_FITS_BYTES, Backing, require_memory
 from .handles import Buffer
 from .rows import LAST_MOVE, OFFSET_BITS, REDUCES, Kind, Option, Records
 from .state import Mark, Outcome
@@ -37,6 +37,18 @@ class Memory:
     def __init__(self, table: TaskTable) -> None:
         self._table = table
         self._backings: dict[int, Backing] = {}
+
+    def require_room(self, first: int) -> None:
+        """Refuse the tasks from `first` on if the memory that they write cannot fit. Called before any of them runs."""
+        rows, touches = self._table.rows[first:], self._table.touches_from(first)
+        rows = rows[rows["kind"] <= LAST_MOVE]
+        starts = np.concatenate((rows["dst"], touches["address"]))
+        sizes = np.concatenate((rows["amount"], touches["size_bytes"]))
+        if sizes.sum(dtype=float) > ALWAYS_FITS_BYTES:
+            order = np.argsort(starts)
+            order = order[~np.isin(starts[order] >> OFFSET_BITS, list(self._backings))]
+            starts, ends = starts[order], np.maximum.accumulate((starts + sizes)[order])
+            require_memory(int((ends - np.maximum(starts, np.roll(ends, 1) * (np.arange(len(ends)) > 0))).sum()))
 
     def _view(self, address: int, size_bytes: int, overwriting: bool = False) -> np.ndarray:
         backing = self._backings.get(address >> OFFSET_BITS)
@@ -103,8 +115,8 @@ class Effects:
             _HAS_EFFECT[timeline.state.rows["kind"][tasks]] & (timeline.steps["outcome"][tasks] == Outcome.DONE)
         ]
         rows = timeline.state.rows[tasks]
-        if (rows["options"] & Option.TWO_SOURCES).any():
-            self._touches = self._table.touches
+        if len(two := tasks[rows["options"] & Option.TWO_SOURCES != 0]):
+            self._touches = self._table.touches_from(two.min())
             self._touching = np.ascontiguousarray(self._touches["task"])
         return list(zip(tasks.tolist(), timeline.steps["marks"][tasks].tolist(), rows.tolist(), strict=True))
 

@@ -45,9 +45,7 @@ class Injection:
 
     def _plant(self, fault: Fault) -> None:
         cluster, timeline = self._cluster, self._cluster.timeline
-        for rank in (getattr(fault, key, 0) for key in ("rank", "src", "dst")):
-            if rank >= cluster.topology.size:
-                raise UsageError(f"fault {fault}: there is no rank {rank} among {cluster.topology.size}")
+        require_possible(fault, cluster.topology.size)
         if isinstance(fault, Delay):
             start_ps = timeline.state.start_ps
             start_ps[fault.rank] = max(start_ps[fault.rank], timeline.now_ps) + to_ps(fault.us)
@@ -55,11 +53,8 @@ class Injection:
             # Before anything else that happens at that time.
             cluster.call_at(timeline.now_ps + to_ps(fault.us) - 1, functools.partial(cluster.kill, fault.rank))
         elif isinstance(fault, SlowLink):
-            if fault.src == fault.dst:
-                raise UsageError(f"fault {fault}: a link joins two different ranks")
             timeline.slow_down(fault.src, fault.dst, fault.factor)
         elif isinstance(fault, TaskFault):
-            _kinds(fault)
             self._seen[fault] = 0
 
     def _mark(self, first: int) -> None:
@@ -102,6 +97,17 @@ class Injection:
             self._cluster.timeline.on_load.remove(self._mark)
         for fault, seen in self._seen.items() if complete else ():
             raise UsageError(f"fault {fault} names no task: rank {fault.rank} queued {seen} that fit")
+
+
+def require_possible(fault: Fault, ranks: int) -> None:
+    """Refuse a fault that could strike no program on so many ranks."""
+    for rank in (getattr(fault, key, 0) for key in ("rank", "src", "dst")):
+        if rank >= ranks:
+            raise UsageError(f"fault {fault}: there is no rank {rank} among {ranks}")
+    if isinstance(fault, SlowLink) and fault.src == fault.dst:
+        raise UsageError(f"fault {fault}: a link joins two different ranks")
+    if isinstance(fault, TaskFault):
+        _kinds(fault)
 
 
 def _kinds(fault: TaskFault) -> list[Kind]:

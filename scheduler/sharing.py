@@ -24,7 +24,12 @@ def _gather(network: Network, first_link: int, now_ps: int) -> tuple[int, int]:
     """Copy a link's component to behind the kept one. Returns the ends of its links and of its members."""
     tally = network.tally[0]
     tally.visit += 1
-    done, links, members, users = tally.kept_links, tally.kept_links + 1, tally.kept_members, tally.kept_members * MAX_HOPS
+    done, links, members, users = (
+        tally.kept_links,
+        tally.kept_links + 1,
+        tally.kept_members,
+        tally.kept_members * MAX_HOPS,
+    )
     network.found_links[done].link, network.links[first_link].visit = first_link, tally.visit
     while done < links:
         link = network.links[network.found_links[done].link]
@@ -70,7 +75,8 @@ def _sink(network: Network, first: int, size: int, slot: int) -> None:
     """Move a link down a heap, by share, that starts at `found_links[first]`."""
     heap = network.found_links
     number, share = heap[first + slot].link, heap[first + slot].share
-    while (child := 2 * slot + 1) < size:
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
         if child + 1 < size:
             child += heap[first + child + 1].share < heap[first + child].share
         if heap[first + child].share >= share:

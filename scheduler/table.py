@@ -1,6 +1,7 @@
 """The task table: one row per task, and the things that rows refer to."""
 
 import array
+import bisect
 import sys
 from collections.abc import Callable, Hashable
 from types import FrameType
@@ -120,7 +121,13 @@ class TaskTable:
 
     @property
     def touches(self) -> Records:
-        return np.frombuffer(self._touches[:], TOUCH)
+        return self.touches_from(0)
+
+    def touches_from(self, task: int) -> Records:
+        """The touches of the tasks from this one on."""
+        width = len(TOUCH)
+        first = bisect.bisect_left(range(0, len(self._touches), width), task, key=self._touches.__getitem__)
+        return np.frombuffer(self._touches[first * width :], TOUCH)
 
     def here(self, depth: int = 2) -> int:
         """The site of the call `depth` frames up: by default, the call of the function that asks."""

@@ -57,7 +57,11 @@ async def test_a_loop_that_goes_wrong_on_a_later_round_is_refused_too():
         for dst, src in ((other.output, rank.input), slip(rank, other)):
             link.write(dst, src)
 
-    for slip in (lambda r, o: (o.output[1:], r.input), lambda r, o: (o.output, o.input), lambda r, o: (r.output, r.input)):
+    for slip in (
+        lambda r, o: (o.output[1:], r.input),
+        lambda r, o: (o.output, o.input),
+        lambda r, o: (r.output, r.input),
+    ):
         with pytest.raises(UsageError):
             await rankloom.run(ring, topology="flat:2", params={"slip": slip})
 
@@ -141,3 +145,18 @@ def test_split(count, parts, sizes):
 async def test_bad_options(options, cause):
     with pytest.raises(UsageError, match=cause):
         await rankloom.run("all_reduce/ring", **options)
+
+
+async def test_memory_that_cannot_fit_is_refused_and_memory_that_is_reused_is_counted_once():
+    @rankloom.executor()
+    async def sets(rank, count, times):
+        buffer = rank.alloc(2**38, "int8")
+        for _ in range(times):
+            rank.main.memset(buffer[:count])
+
+    with pytest.raises(UsageError, match=r"needs 256\.0 GiB"):
+        await rankloom.run(sets, topology="flat:1", params={"count": 2**38, "times": 1})
+    stopped = await rankloom.run(
+        sets, topology="flat:1", params={"count": 2**27, "times": 2048}, faults=["fail:rank=0"]
+    )
+    assert [finding.kind for finding in stopped.findings] == ["task_failed"]

@@ -1,4 +1,4 @@
-"""BIRS on one server, with "ready" the wrong way round, and its mended twin.
+"""race: BIRS on one server, with "ready" the wrong way round, and its mended twin.
 
     rankloom check examples/bugs/birs_ready.py:broken --topology a3:8
     rankloom check examples/bugs/birs_ready.py:mended --topology a3:8
