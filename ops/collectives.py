@@ -1,11 +1,16 @@
 """What each collective means: the sizes of its buffers, and its claim."""
 
+from collections.abc import Callable
+
 import numpy as np
 
+from ..checks.barriers import hold_barriers
 from ..checks.claims import EVERY_RANK, claim
-from ..devices.errors import unknown
+from ..devices.errors import UsageError, unknown
 from ..scheduler.rows import Records
-from .shape import Collective, Layout, Shape
+from .messages import MESSAGES
+from .shape import Collective, Layout, Shape, per_rank
+from .uneven import UNEVEN
 
 
 def _whole(shape: Shape, rank: int) -> Layout:
@@ -43,22 +48,40 @@ def _exchanged(shape: Shape) -> Records:
     return claim(rank=to, offset=source * count, count=count, source=source, source_offset=to * count)
 
 
-def _per_rank(ranks: int) -> int:
-    return ranks
+def _without_counts(shape: Shape) -> Shape:
+    if shape.counts is not None:
+        takers = ", ".join(str(each.name) for each in (*UNEVEN, MESSAGES[1]))
+        raise UsageError(f"counts is for {takers}; the other collectives take one count")
+    return shape
+
+
+def _even(
+    name: str, layout: Callable[[Shape, int], Layout], claim: Callable[[Shape], Records], *, blocks: bool = True
+) -> Collective:
+    return Collective(name, layout, claim, per_rank if blocks else lambda ranks: 1, _without_counts)
 
 
 NO_CLAIM = Collective(None, _whole, lambda shape: None)
 COLLECTIVES = {
     str(collective.name): collective
     for collective in (
-        Collective("all_reduce", _whole, lambda shape: _all_of(shape, EVERY_RANK, EVERY_RANK)),
-        Collective("all_gather", _gathering, lambda shape: _gathered(shape, EVERY_RANK), _per_rank),
-        Collective("reduce_scatter", _scattering, lambda shape: _scattered(shape, EVERY_RANK), _per_rank),
-        Collective("broadcast", _whole, lambda shape: _all_of(shape, EVERY_RANK, shape.root)),
-        Collective("reduce", _whole, lambda shape: _all_of(shape, shape.root, EVERY_RANK)),
-        Collective("scatter", _scattering, lambda shape: _scattered(shape, shape.root), _per_rank),
-        Collective("gather", _gathering, lambda shape: _gathered(shape, shape.root), _per_rank),
-        Collective("all_to_all", _exchanging, _exchanged, _per_rank),
+        _even("all_reduce", _whole, lambda shape: _all_of(shape, EVERY_RANK, EVERY_RANK), blocks=False),
+        _even("all_gather", _gathering, lambda shape: _gathered(shape, EVERY_RANK)),
+        _even("reduce_scatter", _scattering, lambda shape: _scattered(shape, EVERY_RANK)),
+        _even("broadcast", _whole, lambda shape: _all_of(shape, EVERY_RANK, shape.root), blocks=False),
+        _even("reduce", _whole, lambda shape: _all_of(shape, shape.root, EVERY_RANK), blocks=False),
+        _even("scatter", _scattering, lambda shape: _scattered(shape, shape.root)),
+        _even("gather", _gathering, lambda shape: _gathered(shape, shape.root)),
+        _even("all_to_all", _exchanging, _exchanged),
+        *UNEVEN,
+        *MESSAGES,
+        Collective(
+            "barrier",
+            lambda shape, rank: Layout(0, 0),
+            lambda shape: _all_of(shape, EVERY_RANK, EVERY_RANK)[:0],
+            prepare=_without_counts,
+            judge=hold_barriers,
+        ),
     )
 }
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..devices.elements import ElementType
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
 from ..scheduler.rows import Records
 
 
@@ -30,6 +32,11 @@ class Layout(NamedTuple):
     output_offset: int = 0
 
 
+def per_rank(ranks: int) -> int:
+    """The `size_factor` of a collective whose larger buffer has a block for each rank."""
+    return ranks
+
+
 @dataclass(frozen=True)
 class Collective:
     """What an executor claims to do."""
@@ -45,3 +52,5 @@ class Collective:
     prepare: Callable[[Shape], Shape] = lambda shape: shape
     #: What `rank.counts` shows a rank.
     counts_of: Callable[[Shape, int], Any] = lambda shape, rank: shape.counts
+    #: For a claim that is not about data: takes the checks' findings, and returns them with its own.
+    judge: Callable[[Execution, list[Finding]], list[Finding]] | None = None

@@ -6,7 +6,7 @@ from ...scheduler.handles import Buffer
 from ..executor import executor
 from ..rank import Rank
 from ..split import split
-from .work import OUTPUT, Parts, Work, blocks, bring, gathering, length, passes, slot_count
+from .work import OUTPUT, Parts, Work, blocks, bring, gathering, length, passes, receive, slot_count
 
 #: For each rank: where to write in its memory, and what.
 Writes = Sequence[tuple[Buffer, Buffer]]
@@ -33,8 +33,7 @@ class Exchange:
             if src.count:
                 rank.channel(rank.peer((me + k) % p), source, sub).write(dst, src)
             else:
-                with rank.channel(None, source, sub):
-                    pass
+                receive(rank, rank.peer((me - k) % p), sub)
 
     def __exit__(self, error_type: object, *_: object) -> None:
         self._fork.__exit__(error_type)
@@ -117,3 +116,16 @@ async def all_gather(rank: Rank) -> None:
 async def reduce_scatter(rank: Rank) -> None:
     """Every rank writes each block to its owner, who adds them in rank order."""
     reduce_into(rank, OUTPUT, rank.output, rank.input, blocks(rank.count, rank.size))
+
+
+@executor("all_gather_v")
+async def all_gather_v(rank: Rank) -> None:
+    """As all_gather, with blocks of unequal sizes."""
+    for work, parts in gathering(rank, rank.counts.parts):
+        spread_parts(rank, work, parts)
+
+
+@executor("reduce_scatter_v")
+async def reduce_scatter_v(rank: Rank) -> None:
+    """As reduce_scatter, with blocks of unequal sizes."""
+    reduce_into(rank, OUTPUT, rank.output, rank.input, rank.counts.parts)

@@ -75,3 +75,17 @@ async def reduce_scatter(rank: Rank) -> None:
     """In each of p - 1 steps, add one block to the next rank's."""
     for work, parts in scattering(rank):
         reduce_parts(rank, work, parts)
+
+
+@executor("all_gather_v")
+async def all_gather_v(rank: Rank) -> None:
+    """As all_gather, with blocks of unequal sizes."""
+    for work, parts in gathering(rank, rank.counts.parts):
+        spread_parts(rank, work, parts)
+
+
+@executor("reduce_scatter_v")
+async def reduce_scatter_v(rank: Rank) -> None:
+    """As reduce_scatter, with blocks of unequal sizes."""
+    for work, parts in scattering(rank, rank.counts.parts):
+        reduce_parts(rank, work, parts)

@@ -20,7 +20,7 @@ from ...scheduler.handles import Buffer
 from ...scheduler.rows import Kind
 from ...scheduler.stream import Stream
 from ..rank import Peer, Rank
-from ..split import ALIGN_BYTES
+from ..split import ALIGN_BYTES, split
 
 Parts = Sequence[slice]
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
@@ -61,6 +61,17 @@ def packed(counts: Sequence[int], order: Iterable[int] | None = None) -> Parts:
     for owner in range(len(counts)) if order is None else order:
         parts[owner] = slice(start, start := start + counts[owner])
     return parts
+
+
+def split_among(whole: Buffer, owners: int, ranks: int, order: Iterable[int] | None = None) -> Parts:
+    """An even split among the first `owners` of the ranks. The rest get empty parts."""
+    return packed([*map(length, split(whole, owners)), *[0] * (ranks - owners)], order)
+
+
+def receive(rank: Rank, source: Peer, stream: Stream | None = None) -> None:
+    """The handshake of a rank that is written to, and writes nothing itself."""
+    with rank.channel(None, source, stream):
+        pass
 
 
 def bring(stream: Stream, dst: Buffer, src: Buffer) -> None:
@@ -137,11 +148,24 @@ def gathering(
             main.local_copy(rank.output[dst], staged[src])
 
 
+def accumulating(rank: Rank) -> Iterator[Work]:
+    """A reduce changes no output but the root's, so it too works on a copy in scratch, in passes."""
+    room = slot_count(rank.scratch, 1, rank.count)
+    for (span,) in passes([slice(0, rank.count)], room):
+        work = _in_scratch(length(span), room)
+        rank.main.local_copy(work.of(rank), rank.input[span])
+        yield work
+        if rank.id == rank.root:
+            rank.main.local_copy(rank.output[span], work.of(rank))
+
+
 def _staged(rank: Rank, parts: Parts, order: Sequence[int] | None, spare: bool) -> Iterator[tuple[Work, Parts, Parts]]:
     """For each pass: the work in scratch, the pieces of the parts, and their places in the work."""
     counts = [part.stop - part.start for part in parts]
     free = rank.scratch[: len(rank.scratch) // 2] if spare else rank.scratch
     fits = sum(counts) <= len(free)
+    if not any(counts):
+        return
     for pieces in [parts] if fits else passes(parts, slot_count(free, rank.size, max(counts))):
         sizes = counts if fits else list(map(length, pieces))
         yield _in_scratch(sum(sizes), len(free)), pieces, packed(sizes, order)

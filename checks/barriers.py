@@ -1,0 +1,41 @@
+"""A barrier's claim is about order, not data: no rank's launch ends before every rank's has begun."""
+
+import numpy as np
+
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
+from ..scheduler.rows import NONE
+from ..scheduler.table import Launch
+from .verdict import happens_before
+
+_PAIRS_AT_ONCE = 2**20
+
+
+def hold_barriers(execution: Execution, findings: list[Finding]) -> list[Finding]:
+    """The findings so far; or, if there are none, the first barrier that lets a rank through too soon."""
+    barriers: dict[int, list[Launch]] = {}
+    for launch in execution.launches:
+        if launch.operation.name == "barrier" and launch.end != NONE:
+            barriers.setdefault(id(launch.operation), []).append(launch)
+    if findings or not barriers:
+        return findings
+    graph = happens_before(execution)[0]
+    for launches in barriers.values():
+        begins, ends = np.array([(launch.begin, launch.end) for launch in launches]).T
+        for some in np.array_split(begins, len(begins) ** 2 // _PAIRS_AT_ONCE + 1):
+            early, late = np.repeat(some, len(ends)), np.tile(ends, len(some))
+            for pair in np.flatnonzero(~graph.ordered(early, late))[:1]:
+                return [_too_soon(execution, int(early[pair]), int(late[pair]))]
+    return findings
+
+
+def _too_soon(execution: Execution, begin: int, end: int) -> Finding:
+    absent, leaver = execution.rank(begin), execution.rank(end)
+    return execution.finding(
+        "wrong_result",
+        f"rank {leaver} can leave the barrier before rank {absent} has reached it",
+        [end, begin],
+        holds=[(begin, end)],
+        help=f"rank {leaver} must wait for a signal that comes, directly or through others, from rank {absent}",
+        culprit=leaver,
+    )

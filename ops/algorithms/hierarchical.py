@@ -1,0 +1,70 @@
+"""One algorithm for each level of the machine: inside servers first, so that less crosses between them.
+
+`levels` names the algorithms, from the inside out. The levels are servers, super pods and pairs of super pods, and the
+last one named spans all that is left. `sizes` overrides that: with "4,2", four ranks form a group, and two such
+groups one of the next level.
+"""
+
+from ..executor import executor
+from ..rank import Rank
+from .levels import STEPS, Level, lowest_level
+from .star import hand_in, hand_out
+from .work import Parts, Work, gathering, reducing, scattering, split_among
+
+LEVELS = "mesh,nhr"
+
+
+def reduce_parts(rank: Rank, work: Work, parts: Parts, level: Level) -> None:
+    group = rank.subgroup(level.group_of[rank.id])
+    level.steps.reduce_parts(group, work, level.group_parts(rank.id, parts))
+    if group.id < len(level.above):
+        reduce_parts(rank, work, parts, level.above[group.id])
+    hand_out(rank, work, level.crew(rank.id), level.crew_parts(rank.id, parts))
+
+
+def spread_parts(rank: Rank, work: Work, parts: Parts, level: Level) -> None:
+    group = rank.subgroup(level.group_of[rank.id])
+    hand_in(rank, work, level.crew(rank.id), level.crew_parts(rank.id, parts))
+    if group.id < len(level.above):
+        spread_parts(rank, work, parts, level.above[group.id])
+    level.steps.spread_parts(group, work, level.group_parts(rank.id, parts))
+
+
+def reduce_whole(rank: Rank, work: Work, level: Level) -> None:
+    group, steps = rank.subgroup(level.group_of[rank.id]), level.steps
+    if not level.above:
+        steps.reduce_whole(group, work)
+        return
+    # Groups of different sizes must agree on where each lane's part lies.
+    order = [*steps.order(level.lanes), *range(level.lanes, group.size)]
+    parts = split_among(work.of(rank), level.lanes, group.size, order)
+    steps.reduce_parts(group, work, parts)
+    if group.id < level.lanes:
+        reduce_whole(rank, work.narrowed(parts[group.id]), level.above[group.id])
+    steps.spread_parts(group, work, parts)
+
+
+def _has_mesh(level: Level) -> bool:
+    return level.steps is STEPS["mesh"] or any(map(_has_mesh, level.above[:1]))
+
+
+@executor("all_reduce")
+async def all_reduce(rank: Rank, levels: str = LEVELS, sizes: str = "") -> None:
+    """Reduce-scatter inside each server, all-reduce across servers, all-gather inside."""
+    reduce_whole(rank, reducing(rank), lowest_level(rank, levels, sizes))
+
+
+@executor("all_gather")
+async def all_gather(rank: Rank, levels: str = LEVELS, sizes: str = "") -> None:
+    """Gather across servers, then inside each."""
+    level = lowest_level(rank, levels, sizes)
+    for work, parts in gathering(rank, order=level.order):
+        spread_parts(rank, work, parts, level)
+
+
+@executor("reduce_scatter")
+async def reduce_scatter(rank: Rank, levels: str = LEVELS, sizes: str = "") -> None:
+    """Reduce-scatter inside each server, then across servers."""
+    level = lowest_level(rank, levels, sizes)
+    for work, parts in scattering(rank, order=level.order, spare=_has_mesh(level)):
+        reduce_parts(rank, work, parts, level)

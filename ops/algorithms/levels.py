@@ -1,0 +1,121 @@
+"""How a hierarchy groups its ranks, and which algorithm runs at each level.
+
+The ranks in one position of every group form a *lane*, and each lane goes on to the next level by itself. There are as
+many lanes as the smallest group has ranks, for that group's links bound the traffic between groups anyway. In a larger
+group, the ranks left over join the *crews* of those in the lanes, who act for them.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from ...devices.errors import UsageError, unknown
+from ..rank import Rank
+from . import bruck, mesh, rhd, ring
+from .work import Parts, Work
+
+MAX_LEVELS = 4
+
+
+class Steps(NamedTuple):
+    """An algorithm's three steps, and the order in which it likes the ranks' parts to lie."""
+
+    reduce_parts: Callable[[Rank, Work, Parts], None]
+    spread_parts: Callable[[Rank, Work, Parts], None]
+    reduce_whole: Callable[[Rank, Work], None]
+    order: Callable[[int], Sequence[int]] = range
+
+
+STEPS = {
+    "ring": Steps(ring.reduce_parts, ring.spread_parts, ring.reduce_whole),
+    "mesh": Steps(mesh.reduce_parts, mesh.spread_parts, mesh.reduce_whole),
+    "rhd": Steps(rhd.reduce_parts, rhd.spread_parts, rhd.reduce_whole),
+    "nb": Steps(bruck.NB.reduce_parts, bruck.NB.spread_parts, bruck.NB.reduce_whole),
+    "nhr": Steps(bruck.NHR.reduce_parts, bruck.NHR.spread_parts, bruck.NHR.reduce_whole, bruck.NHR.order),
+}
+
+
+class Level:
+    """Some ranks in their groups, and the levels above: one for each lane, or none at the top.
+
+    `carried` lists, for each of those ranks, the ranks whose parts it answers for.
+    """
+
+    def __init__(
+        self, carried: Mapping[int, list[int]], steps: Sequence[Steps], homes: Sequence[Sequence[Hashable]]
+    ) -> None:
+        self.steps, self.carried = steps[0], carried
+        groups: dict[Hashable, list[int]] = {}
+        for id in carried:
+            groups.setdefault(homes[0][id] if homes else 0, []).append(id)
+        self.group_of = {id: group for group in groups.values() for id in group}
+        self.lanes = min(map(len, groups.values()))
+        self.above = [
+            Level({group[lane]: self._of_crew(group[lane]) for group in groups.values()}, steps[1:], homes[1:])
+            for lane in range(self.lanes if len(groups) > 1 else 0)
+        ]
+        #: Whose parts each position of a group is to hold.
+        self._held = [level.order for level in self.above] or list(carried.values())
+        #: All of those, as they should lie so that each position's are in one piece.
+        self.order: list[int] = [id for place in self.steps.order(self.lanes) for id in self._held[place]]
+
+    def crew(self, id: int) -> list[int]:
+        group = self.group_of[id]
+        return group[group.index(id) % self.lanes :: self.lanes]
+
+    def _of_crew(self, id: int) -> list[int]:
+        return [each for member in self.crew(id) for each in self.carried[member]]
+
+    def group_parts(self, id: int, parts: Parts) -> Parts:
+        """Given every rank's part, laid out in `order`: one for each member of a rank's group."""
+        end = parts[self.order[-1]].stop
+        return [*_joined(parts, self._held), *[slice(end, end)] * (len(self.group_of[id]) - self.lanes)]
+
+    def crew_parts(self, id: int, parts: Parts) -> Parts:
+        """The same for its crew."""
+        return _joined(parts, [self.carried[member] for member in self.crew(id)])
+
+
+def _joined(parts: Parts, owners: Sequence[Sequence[int]]) -> Parts:
+    return [slice(parts[each[0]].start, parts[each[-1]].stop) for each in owners]
+
+
+def lowest_level(rank: Rank, levels: str | Sequence[str], sizes: str | int | Sequence[int]) -> Level:
+    """The hierarchy that the parameters ask for. It is worked out once, for all ranks."""
+    key, shared = (Level, id(rank.servers), str(levels), str(sizes)), rank.team.stage.shared
+    if key not in shared:
+        names = _words(levels)
+        for name in names:
+            if name not in STEPS:
+                raise unknown("algorithm for a level", name, STEPS)
+        if not 1 <= len(names) <= MAX_LEVELS:
+            raise UsageError(f"levels takes 1 to {MAX_LEVELS} algorithms, such as mesh,nhr, not {len(names)}")
+        homes = _by_sizes(rank, _words(sizes), len(names)) if _words(sizes) else _by_machine(rank)[: len(names) - 1]
+        shared[key] = Level({id: [id] for id in range(rank.size)}, [STEPS[name] for name in names], homes)
+    level: Level = shared[key]
+    return level
+
+
+def _words(given: object) -> list[str]:
+    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    return text.lower().replace(",", " ").split()
+
+
+def _by_machine(rank: Rank) -> list[Sequence[Hashable]]:
+    """Each rank's server, its super pod, and its pair of super pods."""
+    places = [rank.topology.places[member] for member in rank.members]
+    pods = [place.super_pod for place in places]
+    return [[place.server for place in places], pods, [pod // 2 for pod in pods]]
+
+
+def _by_sizes(rank: Rank, sizes: Sequence[str], levels: int) -> list[Sequence[Hashable]]:
+    if len(sizes) != levels - 1 or not all(size.isdecimal() and len(size) < 10 and int(size) for size in sizes):
+        raise UsageError(
+            f"sizes takes a whole number, 1 or more, for each level but the last: {levels - 1} here, "
+            f"not {','.join(sizes)!r}"
+        )
+    homes: list[Sequence[Hashable]] = []
+    width = 1
+    for size in sizes:
+        width *= int(size)
+        homes.append([id // width for id in range(rank.size)])
+    return homes

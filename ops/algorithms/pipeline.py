@@ -1,0 +1,100 @@
+"""A ring across servers and a mesh inside each, both at once: while one block travels, the last one spreads.
+
+There is a ring for each position that every server has. As in a hierarchy, a larger server's other ranks join crews.
+"""
+
+from collections.abc import Sequence
+
+from ...devices.errors import UsageError
+from ..executor import executor
+from ..rank import Rank
+from ..split import split
+from . import mesh
+from .star import hand_in, hand_out
+from .work import Parts, Work, gathering, length, piece, reducing, scattering, slot_count
+
+_NOTHING = slice(0, 0)
+
+
+class Pipeline:
+    """One rank's server and ring. A *block* is what one ring carries for one server."""
+
+    def __init__(self, rank: Rank, size: int) -> None:
+        if not isinstance(size, int) or size < 0:
+            raise UsageError(f"size must be a number of ranks, or 0 for the machine's servers, not {size!r}")
+        self.rank = rank
+        self.servers: Sequence[Sequence[int]] = (
+            [range(rank.size)[first : first + size] for first in range(0, rank.size, size)] if size else rank.servers
+        )
+        self.here = rank.id // size if size else rank.server
+        self.home = rank.subgroup(self.servers[self.here])
+        self.rings = min(map(len, self.servers))
+        self.crew = self.servers[self.here][self.home.id % self.rings :: self.rings]
+        ring = [rank.peer(server[self.home.id % self.rings]) for server in self.servers]
+        self.ahead = ring[(self.here + 1) % len(ring)]
+        self.link = rank.channel(self.ahead, ring[self.here - 1]) if self.home.id < self.rings else None
+
+    def crews(self) -> list[Sequence[int]]:
+        """Those of each server in turn: one for each block."""
+        return [server[ring :: self.rings] for server in self.servers for ring in range(self.rings)]
+
+    def order(self) -> list[int]:
+        return [id for crew in self.crews() for id in crew]
+
+    def blocks(self, parts: Parts) -> Parts:
+        return [slice(parts[crew[0]].start, parts[crew[-1]].stop) for crew in self.crews()]
+
+    def _of_server(self, blocks: Parts, steps_back: int) -> Parts:
+        """That server's blocks, as one part for each rank of this one."""
+        first = (self.here - steps_back) % len(self.servers) * self.rings
+        return [*blocks[first : first + self.rings], *[_NOTHING] * (self.home.size - self.rings)]
+
+    def spread(self, work: Work, blocks: Parts) -> None:
+        """Each step spreads one server's blocks through the mesh, and passes them on round the rings."""
+        for step in range(len(self.servers)):
+            parts = self._of_server(blocks, step)
+            with mesh.spreading(self.home, work, parts):
+                if self.link and step < len(self.servers) - 1:
+                    block = parts[self.home.id]
+                    self.link.write(work.of(self.ahead)[block], work.of(self.rank)[block])
+
+    def reduce(self, work: Work, blocks: Parts) -> None:
+        """Each step sums one server's blocks through the mesh, while the last step's sums go on round the rings."""
+        mine, longest = work.of(self.rank), max(map(length, blocks))
+        room = slot_count(work.spare(self.rank), max(map(len, self.servers)), longest)
+        for done in range(0, longest, room or 1):
+            pieces, summed = blocks if room == longest else [piece(block, done, room) for block in blocks], None
+            for step in range(1, len(self.servers) + 1):
+                parts = self._of_server(pieces, step)
+                with mesh.delivering(self.home, work, mine, parts, room):
+                    if self.link and summed:
+                        self.link.write_reduce(work.of(self.ahead)[summed], mine[summed])
+                summed = parts[self.home.id]
+                mesh.add_delivered(self.home, work, mine[summed], mine[summed], room)
+
+
+@executor("all_reduce")
+async def all_reduce(rank: Rank, size: int = 0) -> None:
+    """A pipelined reduce-scatter, then a pipelined all-gather."""
+    line, work = Pipeline(rank, size), reducing(rank)
+    blocks = split(rank.output, len(line.servers) * line.rings)
+    line.reduce(work, blocks)
+    line.spread(work, blocks)
+
+
+@executor("all_gather")
+async def all_gather(rank: Rank, size: int = 0) -> None:
+    """A ring across servers; while a block travels, the last one spreads through the server's mesh."""
+    line = Pipeline(rank, size)
+    for work, parts in gathering(rank, order=line.order()):
+        hand_in(rank, work, line.crew, [parts[member] for member in line.crew])
+        line.spread(work, line.blocks(parts))
+
+
+@executor("reduce_scatter")
+async def reduce_scatter(rank: Rank, size: int = 0) -> None:
+    """A ring across servers; while a block travels, the next one is summed through the server's mesh."""
+    line = Pipeline(rank, size)
+    for work, parts in scattering(rank, order=line.order(), spare=True):
+        line.reduce(work, line.blocks(parts))
+        hand_out(rank, work, line.crew, [parts[member] for member in line.crew])

@@ -1,0 +1,97 @@
+"""Recursive halving and doubling, among a power of two of the ranks.
+
+The ranks beyond that number each fold into a neighbour first, and are served by it last. With neighbours, what a
+rank stands for stays in one piece, so every step is one write. Parts must lie end to end, in rank order.
+"""
+
+from ..executor import executor
+from ..rank import Peer, Rank
+from ..split import split
+from .star import hand_in, hand_out
+from .work import Parts, Work, gathering, reducing, scattering
+
+
+class Cube:
+    """The ranks that do the halving and doubling. Each corner stands for a crew: itself, and perhaps the next rank."""
+
+    def __init__(self, rank: Rank, work: Work) -> None:
+        self.rank, self.work = rank, work
+        self.corners = 1 << (rank.size.bit_length() - 1)
+        self.folded = rank.size - self.corners
+        self.corner = max(rank.id // 2, rank.id - self.folded)
+        self.crew = range(self.first(self.corner), self.first(self.corner + 1))
+        #: Those of this rank's steps, from the nearest on. A folded rank takes none.
+        self.distances = [1 << k for k in range(self.corners.bit_length() - 1)] if rank.id == self.crew[0] else []
+
+    def first(self, corner: int) -> int:
+        """The rank at a corner."""
+        return corner + min(corner, self.folded)
+
+    def partner(self, distance: int) -> Peer:
+        return self.rank.peer(self.first(self.corner ^ distance))
+
+    def half(self, corner: int, width: int, parts: Parts) -> slice:
+        """What belongs to the `width` corners round this one. `parts` has one part for each corner, or each rank."""
+        low, high = corner - corner % width, corner - corner % width + width
+        if len(parts) > self.corners:
+            low, high = self.first(low), self.first(high)
+        return slice(parts[low].start, parts[high - 1].stop)
+
+    def halve(self, parts: Parts) -> None:
+        """Give the partner its half of what is left, and take this rank's."""
+        for distance in reversed(self.distances):
+            partner, half = self.partner(distance), self.half(self.corner ^ distance, distance, parts)
+            self.rank.channel(partner, partner).write_reduce(self.work.of(partner)[half], self.work.of(self.rank)[half])
+
+    def double(self, parts: Parts) -> None:
+        """Swap with the partner all that each has so far."""
+        for distance in self.distances:
+            partner, half = self.partner(distance), self.half(self.corner, distance, parts)
+            self.rank.channel(partner, partner).write(self.work.of(partner)[half], self.work.of(self.rank)[half])
+
+    def whole(self, parts: Parts) -> Parts:
+        """All the parts, for each member of the crew."""
+        return [self.half(0, self.corners, parts)] * len(self.crew)
+
+
+def reduce_parts(rank: Rank, work: Work, parts: Parts) -> None:
+    cube = Cube(rank, work)
+    hand_in(rank, work, cube.crew, cube.whole(parts), reduce=True)
+    cube.halve(parts)
+    hand_out(rank, work, cube.crew, [parts[member] for member in cube.crew])
+
+
+def spread_parts(rank: Rank, work: Work, parts: Parts) -> None:
+    cube = Cube(rank, work)
+    hand_in(rank, work, cube.crew, [parts[member] for member in cube.crew])
+    cube.double(parts)
+    hand_out(rank, work, cube.crew, cube.whole(parts))
+
+
+def reduce_whole(rank: Rank, work: Work) -> None:
+    cube = Cube(rank, work)
+    parts = split(work.of(rank), cube.corners)
+    hand_in(rank, work, cube.crew, cube.whole(parts), reduce=True)
+    cube.halve(parts)
+    cube.double(parts)
+    hand_out(rank, work, cube.crew, cube.whole(parts))
+
+
+@executor("all_reduce")
+async def all_reduce(rank: Rank) -> None:
+    """Recursive halving, then doubling: 2 log2 p steps, and two more if p is no power of two."""
+    reduce_whole(rank, reducing(rank))
+
+
+@executor("all_gather")
+async def all_gather(rank: Rank) -> None:
+    """Recursive doubling: swap all that is gathered so far with a partner twice as far away."""
+    for work, parts in gathering(rank):
+        spread_parts(rank, work, parts)
+
+
+@executor("reduce_scatter")
+async def reduce_scatter(rank: Rank) -> None:
+    """Recursive halving: give half of what is left to a partner half as far away."""
+    for work, parts in scattering(rank):
+        reduce_parts(rank, work, parts)

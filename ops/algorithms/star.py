@@ -1,0 +1,99 @@
+"""Stars: one rank, the hub, talks to all the others at once."""
+
+from collections.abc import Callable, Sequence
+
+from ...scheduler.handles import Buffer
+from ..executor import executor
+from ..rank import Peer, Rank
+from .mesh import add_delivered
+from .work import OUTPUT, Parts, Work, blocks, bring, length, passes, slot_count
+
+#: Given a spoke: where to write in its memory, and what.
+Move = Callable[[Peer], tuple[Buffer, Buffer]]
+
+
+def fan_out(rank: Rank, hub: int, spokes: Sequence[int], move: Move, *, ask: bool = True) -> None:
+    """The hub writes to every spoke. It need not `ask` if they are ready when it has heard so in an earlier step."""
+    if rank.id != hub:
+        if ask:
+            rank.main.record(rank.peer(hub).notify(("ready", rank.id)))
+        rank.main.wait(rank.notify(("handed", hub)))
+    elif spokes:
+        with rank.fork(len(spokes) - 1) as subs:
+            for stream, spoke in zip([rank.main, *subs], map(rank.peer, spokes), strict=True):
+                if ask:
+                    stream.wait(rank.notify(("ready", spoke.id)))
+                stream.write(*move(spoke))
+                stream.record(spoke.notify(("handed", hub)))
+
+
+def fan_in(rank: Rank, hub: int, spokes: Sequence[int], dst: Buffer, src: Buffer, *, reduce: bool = False) -> None:
+    """Every spoke writes its `src` to `dst` on the hub. Only a lone spoke may `reduce`, for nothing orders two."""
+    main = rank.main
+    if rank.id == hub:
+        for spoke in spokes:
+            main.record(rank.peer(spoke).notify(("ready", hub)))
+        for spoke in spokes:
+            main.wait(rank.notify(("handed", spoke)))
+    else:
+        main.wait(rank.notify(("ready", hub)))
+        (main.write_reduce if reduce else main.write)(dst, src)
+        main.record(rank.peer(hub).notify(("handed", rank.id)))
+
+
+def hand_in(rank: Rank, work: Work, crew: Sequence[int], parts: Parts, *, reduce: bool = False) -> None:
+    """Each member of a crew gives its part to the first, who acts for them all. `parts` goes with `crew`."""
+    part = parts[crew.index(rank.id)]
+    fan_in(rank, crew[0], crew[1:], work.of(rank.peer(crew[0]))[part], work.of(rank)[part], reduce=reduce)
+
+
+def hand_out(rank: Rank, work: Work, crew: Sequence[int], parts: Parts) -> None:
+    """The first of a crew gives each member its part. They are ready, for what it has was made with their data."""
+
+    def move(member: Peer) -> tuple[Buffer, Buffer]:
+        part = parts[crew.index(member.id)]
+        return work.of(member)[part], work.of(rank)[part]
+
+    fan_out(rank, crew[0], crew[1:], move, ask=False)
+
+
+def _others(rank: Rank) -> list[int]:
+    """The root's spokes. The other ranks have no use for the list."""
+    return [id for id in range(rank.size) if id != rank.root] if rank.id == rank.root else []
+
+
+@executor("broadcast")
+async def broadcast(rank: Rank) -> None:
+    """The root writes to all the others at once."""
+    fan_out(rank, rank.root, _others(rank), lambda spoke: (spoke.output, rank.input))
+    if rank.id == rank.root:
+        bring(rank.main, rank.output, rank.input)
+
+
+@executor("scatter")
+async def scatter(rank: Rank) -> None:
+    """The root writes every rank's block at once."""
+    parts = blocks(rank.count, rank.size)
+    fan_out(rank, rank.root, _others(rank), lambda spoke: (spoke.output, rank.input[parts[spoke.id]]))
+    if rank.id == rank.root:
+        bring(rank.main, rank.output, rank.input[parts[rank.id]])
+
+
+@executor("gather")
+async def gather(rank: Rank) -> None:
+    """All the others write to the root at once."""
+    own = blocks(rank.count, rank.size)[rank.id]
+    fan_in(rank, rank.root, _others(rank), rank.peer(rank.root).output[own], rank.input)
+    if rank.id == rank.root:
+        bring(rank.main, rank.output[own], rank.input)
+
+
+@executor("reduce")
+async def reduce(rank: Rank) -> None:
+    """All the others write to the root's scratch at once, and it adds in rank order."""
+    room = slot_count(rank.scratch, rank.size, rank.count)
+    for (span,) in passes([slice(0, rank.count)], room):
+        slot = rank.peer(rank.root).scratch[rank.id * room : rank.id * room + length(span)]
+        fan_in(rank, rank.root, _others(rank), slot, rank.input[span])
+        if rank.id == rank.root:
+            add_delivered(rank, OUTPUT, rank.output[span], rank.input[span], room)
