@@ -76,7 +76,8 @@ def _victims(graph: WaitGraph) -> dict[Cause, set[int]]:
         if task in left:
             cycle = _cycle(graph, task)
             ranks = {execution.rank(each) for each in cycle}
-            claim(upset or Cause(Root.CYCLE, ranks.pop() if len(ranks) == 1 else None, cycle), list(cycle))
+            loss = next(filter(None, map(graph.loss_before, cycle)), None)
+            claim(upset or loss or Cause(Root.CYCLE, ranks.pop() if len(ranks) == 1 else None, cycle), list(cycle))
     return victims
 
 
@@ -157,6 +158,8 @@ def _describe(execution: Execution, causes: list[Cause], stuck: set[int]) -> Fin
         kind,
         message,
         cause.tasks[:_MOST_IN_CYCLE],
+        # Whether a wait misses its value depends on the order, and check's order is not that of a timed run.
+        holds=[(cause.tasks[0],) * 2] if cause.root == Root.MISSED and not execution.timeline.timed else [],
         help=help,
         culprit=culprit,
         victims=victims,
@@ -194,6 +197,9 @@ def _words(execution: Execution, cause: Cause) -> tuple[str, str, str]:
             return "timeout", f"{rank} was still in its {what} when a wait for it timed out", "raise the timeout"
         case Root.INACTIVE:
             return "deadlock", f"{stream} has work, but nothing activates it", "activate it from a main stream"
+        case Root.MISSED:
+            help = "wait with at_least=, or make the next change wait for a signal that follows this wait"
+            return "deadlock", f"{stream} has missed the value of its {what}: {_tally(execution, task)}", help
         case Root.MISSING:
             help = "check the name of the signal, the rank that it is sent to, and that no executor returns early"
             return "deadlock", f"{stream} can never pass its {what}: {_tally(execution, task)}", help

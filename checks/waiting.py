@@ -12,6 +12,7 @@ from ..scheduler.execution import Execution
 from ..scheduler.hosts import StreamError
 from ..scheduler.rows import NEVER_PS, NONE, WAITS, Kind, Option
 from ..scheduler.state import Mark, Outcome
+from .flag_history import passed_by
 from .missing import blame_for_missing
 
 _SUPPLIERS = {
@@ -35,9 +36,10 @@ class Root(enum.IntEnum):
     LATE = 7
     SLOW = 8
     INACTIVE = 9
-    MISSING = 10
-    LOST = 11
-    CYCLE = 12
+    MISSED = 10
+    MISSING = 11
+    LOST = 12
+    CYCLE = 13
 
 
 class Cause(NamedTuple):
@@ -136,6 +138,10 @@ class WaitGraph:
         arrived = supplies & (outcomes == Outcome.DONE) & (execution.steps["end_ps"][tasks] <= time_ps)
         for record in tasks[arrived & (marks & Mark.DROP != 0)][:1].tolist():
             return Cause(Root.DROPPED, execution.rank(record), (record, wait))
+        if kind == Kind.WAIT_FLAG and (change := passed_by(execution, wait)) != NONE:
+            for twice in tasks[arrived & (kinds == Kind.ADD) & (marks & Mark.DUPLICATE != 0)][:1].tolist():
+                return Cause(Root.DOUBLED, execution.rank(twice), (twice, wait))
+            return Cause(Root.MISSED, None, (wait, change))
         pending = tasks[supplies & ~arrived]
         senders = set(execution.stream_ranks[execution.rows["stream"][tasks[supplies]]].tolist())
         stopped = senders & self._ended.keys()
@@ -143,13 +149,24 @@ class WaitGraph:
         if len(pending) and (stopped or not short or len(senders) > 1):
             _, firsts = np.unique(execution.rows["stream"][pending], return_index=True)
             return [self._position(task, time_ps) for task in pending[firsts].tolist()]
-        if not stopped and not short:
-            for record in tasks[marks & Mark.LOST != 0][:1].tolist():
-                return Cause(Root.LOST, execution.rank(record) if len(senders) == 1 else None, (wait, record))
+        if not stopped and not short and (loss := self.loss_before(wait)):
+            return loss
         culprit = None if stopped else blame_for_missing(execution, wait, senders)
         # An executor that has stopped may have had the record still to queue.
-        suspects = stopped or ({culprit} & self._ended.keys() if culprit is not None or senders else self._ended.keys())
-        return self._behind_hosts(sorted(suspects), time_ps) or Cause(Root.MISSING, culprit, (wait,))
+        unknown = culprit is None and not senders
+        suspects = sorted(stopped) or [rank for rank in self._ended if unknown or rank == culprit]
+        return self._behind_hosts(suspects, time_ps) or Cause(Root.MISSING, culprit, (wait,))
+
+    def loss_before(self, wait: int) -> Cause | None:
+        """A record of the wait's notify that was lost, if there is one."""
+        execution = self.execution
+        if execution.kind(wait) != Kind.WAIT or not execution.timeline.clock["lost"]:
+            return None
+        tasks = execution.tasks_on(execution.signal(wait).id)
+        for record in tasks[execution.steps["marks"][tasks] & Mark.LOST != 0][:1].tolist():
+            senders = {execution.rank(record), execution.rank(int(execution.steps[record]["cause"]))}
+            return Cause(Root.LOST, senders.pop() if len(senders) == 1 else None, (wait, record))
+        return None
 
     def _behind_hosts(self, ranks: list[int], time_ps: int) -> Cause | list[int]:
         causes = [cause for rank in ranks if (cause := self.host_cause(rank))]

@@ -4,9 +4,9 @@ import enum
 
 from .agenda import STREAM_BITS, schedule
 from .compiled import inline, kernel
+from .flows import leave_links
 from .progress import complete, kick, stop
 from .rows import LAST_MOVE, NONE, PS_PER_US, Kind, Records
-from .flows import leave_links
 from .signals import wake, withdraw
 from .state import Mark, Outcome, Phase, State
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from .agenda import LAST, STREAM_BITS, schedule, stream_of, unschedule
 from .compiled import inline, kernel
+from .flows import join_links, leave_links
 from .prices import price
 from .progress import complete, kick, stop, tell_host
 from .rows import NEVER_PS, NONE, Kind, Option, Record
-from .flows import join_links, leave_links
 from .sharing import reshare
 from .signals import block, can_pass, land, pass_wait, unblock, wake
 from .state import Mark, Outcome, Pause, Phase, State

@@ -138,7 +138,9 @@ LINK = np.dtype(
     align=True,
 )
 #: A flow, in the dense copy of its component. `due` says that it may be on the agenda.
-MEMBER = np.dtype([("left", "f8"), ("rate", "f8"), ("stream", "i4"), ("link", "i4", MAX_HOPS), ("due", "?")], align=True)
+MEMBER = np.dtype(
+    [("left", "f8"), ("rate", "f8"), ("stream", "i4"), ("link", "i4", MAX_HOPS), ("due", "?")], align=True
+)
 FOUND_LINK = np.dtype([("share", "f8"), ("link", "i8")], align=True)
 TALLY = np.dtype(
     [(name, "i8") for name in ("links", "dirty", "visit", "work")]

@@ -125,7 +125,7 @@ class TaskTable:
 
     def touches_from(self, task: int) -> Records:
         """The touches of the tasks from this one on."""
-        width = len(TOUCH)
+        width = TOUCH.itemsize // 8
         first = bisect.bisect_left(range(0, len(self._touches), width), task, key=self._touches.__getitem__)
         return np.frombuffer(self._touches[first * width :], TOUCH)
 

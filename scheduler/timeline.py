@@ -11,7 +11,23 @@ from .engine import advance
 from .fabric import wire
 from .routes import SLOW_PAIR
 from .rows import NEVER_PS, NONE, PS_PER_S, PS_PER_US, Records
-from .state import CLOCK, DUE, FLOW, FOUND_LINK, LINK, MAX_HOPS, MEMBER, SIGNAL, STEP, STREAM, TALLY, Agenda, Network, Pause, State
+from .state import (
+    CLOCK,
+    DUE,
+    FLOW,
+    FOUND_LINK,
+    LINK,
+    MAX_HOPS,
+    MEMBER,
+    SIGNAL,
+    STEP,
+    STREAM,
+    TALLY,
+    Agenda,
+    Network,
+    Pause,
+    State,
+)
 from .table import TaskTable, grown
 
 DEFAULT_TIMEOUT_S = 1836

@@ -33,7 +33,15 @@ async def test_each_bug_is_found_and_replays_and_its_twin_is_clean(path, monkeyp
 
 def test_every_kind_has_an_example():
     shown = {re.match(r'"""(\w+):', path.read_text())[1] for path in BUGS}
-    assert shown >= {"deadlock", "lost_notify", "ambiguous_wait", "unconsumed_notify", "unjoined_stream", "race", "wrong_result"}
+    assert shown >= {
+        "deadlock",
+        "lost_notify",
+        "ambiguous_wait",
+        "unconsumed_notify",
+        "unjoined_stream",
+        "race",
+        "wrong_result",
+    }
 
 
 async def test_a_replay_really_takes_the_bad_order():
@@ -68,7 +76,8 @@ async def test_many_shapes_give_the_smallest_failing_case_once():
 
 
 @pytest.mark.parametrize(
-    ("atomic", "dtype", "expected"), [(False, "fp32", (False, False)), (True, "fp32", (True, False)), (True, "int32", (True, True))]
+    ("atomic", "dtype", "expected"),
+    [(False, "fp32", (False, False)), (True, "fp32", (True, False)), (True, "int32", (True, True))],
 )
 async def test_unordered_reduces(atomic, dtype, expected):
     @rankloom.executor("reduce")

@@ -22,11 +22,17 @@ def _in_the_project(monkeypatch):
 
 def test_json_is_the_librarys_result_and_nothing_else(capsys, tmp_path):
     path = tmp_path / "chatty.py"
-    path.write_text("import rankloom\nprint('hello')\n@rankloom.executor()\nasync def f(rank, n=1):\n    rank.main.sleep(n)\n")
+    path.write_text("import rankloom\nprint(1)\n@rankloom.executor()\nasync def f(rank, n=1): rank.main.sleep(n)\n")
     assert invoke(["run", "--in-place", f"{path}:f", "--param", "n=3", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed == rankloom.run_sync(f"{path}:f", params={"n": 3}, in_place=True).as_json()
-    assert (printed["ok"], printed["findings"], printed["ranks"], printed["tasks"], printed["time_us"]) == (True, [], 8, 8, 3)
+    assert (printed["ok"], printed["findings"], printed["ranks"], printed["tasks"], printed["time_us"]) == (
+        True,
+        [],
+        8,
+        8,
+        3,
+    )
 
 
 def test_a_findings_replay_line_can_be_pasted(capsys):

@@ -1,5 +1,6 @@
 """Results are judged by provenance. Values are compared with NumPy, and verdicts with a model of single elements."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -46,7 +47,9 @@ async def test_every_type_and_reduction_rounds_each_step_as_numpy_does(element, 
 @pytest.mark.parametrize("data", [True, False])
 async def test_one_rank_missing_among_32_in_bf16(data):
     sources = [rank for rank in range(32) if rank != 17]
-    result = await rankloom.run(pull, topology="flat:32", dtype=ml_dtypes.bfloat16, params={"sources": sources}, data=data)
+    result = await rankloom.run(
+        pull, topology="flat:32", dtype=ml_dtypes.bfloat16, params={"sources": sources}, data=data
+    )
     (finding,) = result.findings
     assert "missing the contribution of rank 17" in finding.message
 
@@ -156,7 +159,7 @@ def random_moves(chance, count):
     moves = []
     for kind, source, base in (("read", 0, 0), ("read", 1, count)):
         edges = [0, *sorted(chance.sample(range(1, count), 2)), count]
-        moves += [(kind, "scratch", base + a, source, "input", a, b - a) for a, b in zip(edges, edges[1:], strict=False)]
+        moves += [(kind, "scratch", base + a, source, "input", a, b - a) for a, b in itertools.pairwise(edges)]
     for kind, base in (("read", 0), ("read_reduce", count)):
         cut = chance.randrange(count)
         moves += [(kind, "output", a, 0, "scratch", base + a, b - a) for a, b in ((0, cut), (cut, count))]
@@ -174,7 +177,9 @@ async def test_verdicts_match_a_model_of_single_elements(op):
     async def play(rank, moves):
         await barrier(rank, "before")
         for kind, dst, to, peer, src, source, size in moves * (rank.id == 0):
-            getattr(rank.main, kind)(getattr(rank, dst)[to : to + size], getattr(rank.peer(peer), src)[source : source + size])
+            getattr(rank.main, kind)(
+                getattr(rank, dst)[to : to + size], getattr(rank.peer(peer), src)[source : source + size]
+            )
         await barrier(rank, "after")
 
     verdicts = Counter()

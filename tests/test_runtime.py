@@ -234,7 +234,8 @@ async def test_tasks_that_the_cluster_does_not_know_can_meet(cluster):
 async def test_device_limits(tmp_path):
     path = tmp_path / "small.toml"
     path.write_text(
-        'format_version = 1\nname = "small"\nranks = 2\n[device]\nmax_streams = 2\nmax_notifies = 1\nmax_tasks_per_stream = 3\n'
+        'format_version = 1\nname = "small"\nranks = 2\n'
+        "[device]\nmax_streams = 2\nmax_notifies = 1\nmax_tasks_per_stream = 3\n"
         '[[levels]]\nlink = "wire"\nwithin = "cluster"\nsharing = "pair"\nbandwidth_gbps = 1\n'
     )
     async with rankloom.open_cluster(path) as cluster:
