@@ -1,0 +1,36 @@
+"""What the benchmarks share: timing, peak memory, and one line per figure."""
+
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def best_seconds(function, repeats=3):
+    """The least wall time of some calls, and the last call's result."""
+    times = []
+    for _ in range(repeats):
+        result = None  # so that two results are never in memory at once
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def in_own_process(statement):
+    """Seconds and peak megabytes of a statement, warm, in a fresh interpreter that has `rankloom` and `executors`."""
+    script = (
+        "import time, rankloom, executors, figures\nrankloom.check_sync('all_reduce/mesh')\n"
+        f"start = time.perf_counter()\n{statement}\nprint(time.perf_counter() - start, figures.peak_megabytes())"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    return tuple(map(float, output.split()))
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def figure(what, measured, beside="", target=""):
+    print(f"{what:<58} {measured:<22} {beside:<44} {target and f'target: {target}'}".rstrip(), flush=True)

@@ -1,0 +1,91 @@
+"""`run` beside SimPy, SimGrid and bare NumPy."""
+
+import math
+
+import executors
+import numpy as np
+import peers
+from figures import best_seconds, figure, in_own_process
+
+import rankloom
+from rankloom.devices.machine import Level, Machine
+from rankloom.devices.topology import Topology
+
+
+def rings():
+    for ranks in (64, 224, 1024):
+        repeats = 1 if ranks > 500 else 5
+        others = {
+            "SimPy": peers.simpy_ring(ranks, repeats=repeats),
+            "SimGrid": peers.simgrid_ring(ranks, repeats=repeats),
+        }
+        shape = {"topology": f"flat:{ranks}", "count": 1024 * ranks, "data": False}
+        for name, target, goal in (
+            ("built-in", "all_reduce/ring", "2x SimPy"),
+            ("user's", executors.ring, "1.5x SimPy"),
+        ):
+            seconds, result = best_seconds(lambda: rankloom.run_sync(target, **shape), repeats)  # noqa: B023
+            assert result.ok and all(math.isclose(result.time_us, each.time_us) for each in others.values() if each)
+            ratios = ", ".join(f"{each.seconds / seconds:.2f}x {peer}" for peer, each in others.items() if each)
+            figure(f"{name} ring, {ranks} ranks, {result.tasks:,} tasks", f"{seconds:.3f} s", ratios, goal)
+    _, megabytes = in_own_process("rankloom.run_sync('all_reduce/ring', topology='flat:1024', count=2**20, data=False)")
+    figure("built-in ring, 1024 ranks, peak memory", f"{megabytes:.0f} MB", target="2,000 MB")
+
+
+def unequal_flows(ranks=128):
+    sizes = np.random.default_rng(0).integers(1, 1 << 20, (ranks, ranks))
+    np.fill_diagonal(sizes, 0)
+    level = Level(link="port", within="cluster", sharing="port", bandwidth_gbps=100, latency_us=1)
+    switch = Topology.filled(Machine(name="switch", levels=(level,)), ranks)
+    options = {"topology": switch, "counts": sizes.tolist(), "dtype": "int8", "data": False}
+    seconds, result = best_seconds(lambda: rankloom.run_sync("all_to_all_vc/mesh", **options), 2)
+    other = peers.simgrid_flows(sizes, 100, 1)
+    assert result.ok and (other is None or math.isclose(result.time_us, other.time_us, rel_tol=1e-6))
+    beside = f"{other.seconds / seconds:.1f}x SimGrid" if other else peers.simgrid_missing()
+    figure(f"unequal all-to-all through ports, {ranks} ranks", f"{seconds:.2f} s", beside, "2x, aim 10x")
+
+
+def bare_ring(inputs, outputs):
+    ranks = len(inputs)
+    parts = [output.reshape(ranks, -1) for output in outputs]
+    for input, output in zip(inputs, outputs, strict=True):
+        output[:] = input
+    for step in range(2 * (ranks - 1)):
+        for rank in range(ranks):
+            dst, src = parts[(rank + 1) % ranks][(rank - step) % ranks], parts[rank][(rank - step) % ranks]
+            np.add(dst, src, out=dst) if step < ranks - 1 else np.copyto(dst, src)
+
+
+def with_data(ranks=16, count=2**24):
+    """A run is set-up (inputs, fresh memory), moves, and verifying. Each is timed by leaving the others out."""
+
+    @rankloom.executor()
+    async def set_up_only(rank):
+        rank.main.memset(rank.output[:1])
+
+    shape = {"topology": f"flat:{ranks}", "count": count}
+    whole, result = best_seconds(lambda: rankloom.run_sync("all_reduce/ring", **shape))
+    assert result.ok
+    del result
+    verifying, _ = best_seconds(lambda: rankloom.run_sync("all_reduce/ring", data=False, **shape))
+    set_up = best_seconds(lambda: rankloom.run_sync(set_up_only, **shape).ok)[0]
+    inputs, outputs = ([np.ones(count, np.float32) for _ in range(ranks)] for _ in range(2))
+    bare, _ = best_seconds(lambda: bare_ring(inputs, outputs))
+    fresh, _ = best_seconds(lambda: bare_ring(inputs, [np.empty(count, np.float32) for _ in range(ranks)]))
+    moves = whole - set_up - verifying
+    figure(
+        f"ring with data, {ranks} ranks of 64 MiB: moves",
+        f"{moves:.3f} s",
+        f"{bare / moves:.0%} of bare NumPy's speed",
+        "70%",
+    )
+    figure("  set-up: inputs made, memory first touched", f"{set_up:.3f} s")
+    figure("  queueing, timeline and verifying", f"{verifying:.3f} s")
+    figure("  all of it", f"{whole:.3f} s", f"{fresh / whole:.0%} of NumPy's on fresh outputs, inputs given")
+
+
+if __name__ == "__main__":
+    rankloom.run_sync("all_reduce/ring")
+    rings()
+    unequal_flows()
+    with_data()
