@@ -34,6 +34,10 @@ class Parts(msgspec.Struct, frozen=True):
     #: Nothing on the path was at work: a late start, jitter, a sleep, or a wait that timed out.
     waiting_us: float
 
+    @staticmethod
+    def sum(several: Sequence["Parts"]) -> "Parts":
+        return Parts(*np.sum([[each.time_us, *each.values_us()] for each in several], axis=0).tolist())
+
     def values_us(self) -> list[float]:
         return [getattr(self, f"{part}_us") for part in PARTS]
 
@@ -140,14 +144,14 @@ class Breakdown:
         return f"<Breakdown of {format_us(self.total.time_us)}>"
 
     def _path_text(self) -> str:
-        def row(name: str, parts: Sequence[Parts], source: str = "") -> list[str]:
-            sums_us = np.sum([[each.time_us, *each.values_us()] for each in parts], axis=0)
-            return [name, *(format_us(time_us) if time_us else "-" for time_us in sums_us), _shortened(source)]
+        def row(name: str, parts: Parts, source: str = "") -> list[str]:
+            times_us = (parts.time_us, *parts.values_us())
+            return [name, *(format_us(time_us) if time_us else "-" for time_us in times_us), _shortened(source)]
 
-        rows = [row(place_of(line), [line], line.source) for line in self.lines[:_MOST_ROWS]]
+        rows = [row(place_of(line), line, line.source) for line in self.lines[:_MOST_ROWS]]
         if rest := self.lines[_MOST_ROWS:]:
-            rows.append(row(f"{len(rest):,} more", rest))
-        return _table(["critical path", "time", *PARTS, ""], [*rows, row("total", [self.total])])
+            rows.append(row(f"{len(rest):,} more", Parts.sum(rest)))
+        return _table(["critical path", "time", *PARTS, ""], [*rows, row("total", self.total)])
 
     def _links_text(self) -> str:
         rows = [

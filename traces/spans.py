@@ -11,6 +11,7 @@ from ..scheduler.handles import spell
 from ..scheduler.rows import LAST_MOVE, NONE, PS_PER_US, WAITS, Kind, Records
 from ..scheduler.sites import Site
 from ..scheduler.state import Mark, Outcome
+from .logical import logical_steps
 
 #: The kinds whose `amount` is bytes.
 SIZED = (*(kind for kind in Kind if kind <= LAST_MOVE), Kind.MEMSET, Kind.FILL)
@@ -58,15 +59,15 @@ class Spans:
     """One span for each task that started, and for each at which a stream stopped.
 
     A lane is a stream. Lanes are sorted by rank and stream number, and spans by lane and index. Each array here has
-    one entry for each span, unless its name says lanes.
+    one entry for each span, unless its name says lanes. An untimed execution is given logical times.
     """
 
     def __init__(self, execution: Execution, ranks: Records | None = None) -> None:
         self.execution = execution
+        steps = self._all_steps = execution.steps if execution.timeline.timed else logical_steps(execution)
         stuck = np.zeros(len(execution.rows), bool)
         stuck[execution.stuck_tasks] = True
         ready_ps = self._ready_ps()
-        steps = execution.steps
         # A task that was dropped or killed before it started has no start time.
         started = (steps["outcome"] != Outcome.QUEUED) & (steps["start_ps"] >= ready_ps)
         shown = stuck | started | (steps["position"] != NONE)
@@ -81,12 +82,12 @@ class Spans:
 
     def _ready_ps(self) -> Records:
         """When each task's stream was free for it, at the earliest."""
-        steps = self.execution.steps
+        steps = self._all_steps
         return np.where(steps["previous"] == NONE, 0, steps["end_ps"][steps["previous"]])
 
     def _find_horizon_ps(self, shown: Records, stuck: Records) -> int:
         """A little after the last thing that happened, other than a timeout."""
-        steps = self.execution.steps
+        steps = self._all_steps
         times_ps = np.where(stuck & (steps["outcome"] == Outcome.TIMED_OUT), 0, steps["end_ps"])
         times_ps = np.maximum(times_ps, steps["start_ps"])[shown]
         last_ps = int(times_ps.max(initial=0))
@@ -103,8 +104,10 @@ class Spans:
         order = np.argsort(lane_of[streams], kind="stable")
         self.tasks: Records = tasks[order]
         self.lanes: Records = lane_of[streams[order]]
+        #: Each lane's first span, and then the number of spans.
+        self.lane_firsts: Records = np.searchsorted(self.lanes, np.arange(len(used) + 1))
         self.rows: Records = execution.rows.take(self.tasks)
-        self.steps: Records = execution.steps.take(self.tasks)
+        self.steps: Records = self._all_steps.take(self.tasks)
         self.kinds: Records = self.rows["kind"].copy()
         self.ranks: Records = self.lane_ranks[self.lanes]
         #: Each task's span, or NONE. The extra entry at the end maps NONE to NONE.

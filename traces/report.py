@@ -1,0 +1,138 @@
+"""The report page of a run, a check or a sweep: one HTML file that needs no network."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import msgspec
+import numpy as np
+
+from ..devices.files import PathLike, plain
+from ..devices.units import format_size, format_us
+from ..scheduler.execution import Execution
+from ..scheduler.findings import Finding
+from .breakdown import Breakdown, Parts
+from .cards import card, cycle_of, span_of
+from .critical import PARTS
+from .packing import pack_timeline
+from .page import header, section, table, tag, write_page
+from .spans import Spans, place_of
+
+_MOST_LINES = 30
+_MOST_LINKS = 16
+#: A size in bytes, its time in µs, and its bus bandwidth in GB/s.
+Point = tuple[int, float, float]
+
+
+def write_report(
+    path: PathLike, execution: Execution, *, title: str, summary: Sequence[str], findings: Sequence[Finding]
+) -> None:
+    """`summary` is the verdict and what it covers. An untimed execution is laid out in logical steps."""
+    spans, times = Spans(execution), Breakdown(execution) if execution.timeline.timed else None
+    verdict = f"{len(findings):,} finding{'s' * (len(findings) > 1)}" if findings else "ok"
+    badge = tag("span.verdict.bad" if findings else "span.verdict.good", verdict)
+    cards = [card(number, finding, spans) for number, finding in enumerate(findings, 1)]
+    body = [
+        header(title, badge, [line.strip() for line in summary if line != f"{verdict}: {title}"]),
+        section("Findings", None, *cards) if cards else None,
+        _timeline(execution),
+        _critical_path(times) if times else None,
+        tag("div.beside", _links(times), _traffic()),
+        _ranks() if times else None,
+    ]
+    marks = ((number, span_of(spans, task)) for number, finding in enumerate(findings, 1) for task in finding.tasks)
+    data: dict[str, Any] = {
+        "timeline": pack_timeline(spans, times.path.tasks if times else np.zeros(0, np.int64)),
+        "finished": not len(execution.stuck_tasks),
+        "marks": [(number, span) for number, span in marks if span is not None],
+        "cycles": list(map(cycle_of, findings)),
+    }
+    if times:
+        links = [msgspec.structs.replace(link, name=plain(link.name)) for link in times.busiest_links(_MOST_LINKS)]
+        data |= {"links": links, "ranks": times.ranks, "total_us": times.total.time_us}
+    write_page(path, title, body, data, ("tasks.js", "timeline.js", "report.js"))
+
+
+def _timeline(execution: Execution) -> Element:
+    about = "Drag to zoom, double-click to zoom out, and click a task to see its line."
+    if not execution.timeline.timed:
+        about = f"A check has no clock: each task takes one step, as early as it can. {about}"
+    elif len(execution.stuck_tasks):
+        about += " What timed out or never ended is cut short, just after the last thing that happened."
+    controls = tag(
+        "div.controls",
+        tag("label", "Ranks ", tag("input", id="shown-ranks", placeholder="all, or 0..7", size=10)),
+        tag("button", "Zoom in", id="zoom-in"),
+        tag("button", "Zoom out", id="zoom-out"),
+        tag("button", "Earlier", id="earlier"),
+        tag("button", "Later", id="later"),
+        tag("button", "Show all", id="show-all"),
+        tag("span.about", id="in-view"),
+    )
+    needs_script = tag("noscript", "The charts need JavaScript.")
+    return section("Timeline", about, controls, needs_script, tag("div", id="timeline"), tag("div", id="chosen"))
+
+
+def _critical_path(times: Breakdown) -> Element:
+    def row(name: Element, parts: Parts) -> Element:
+        values_us = parts.values_us()
+        shares = (
+            tag(f"span.{part}", style=f"width:{time_us / times.total.time_us:.2%}")
+            for part, time_us in zip(PARTS, values_us, strict=True)
+            if time_us
+        )
+        figures = (tag("td.figure", format_us(time_us) if time_us else "-") for time_us in (parts.time_us, *values_us))
+        return tag("tr", name, *figures, tag("td.shares", tag("div", *shares)))
+
+    rows = [
+        row(tag("td.place", tag("b", place_of(line), title=line.file), tag("code", line.source, title=line.source)), line)
+        for line in times.lines[:_MOST_LINES]
+    ]
+    if rest := times.lines[_MOST_LINES:]:
+        rows.append(row(tag("td", f"{len(rest):,} more lines"), Parts.sum(rest)))
+    heading = ["line", "time", *(tag("span", tag(f"i.key.{part}"), part) for part in PARTS), ""]
+    about = "The chain of tasks that decides the total, by the line that queued them."
+    return section("Critical path", about, table(heading, [*rows, row(tag("td", tag("b", "total")), times.total)]))
+
+
+def _links(times: Breakdown | None) -> Element | None:
+    if not times or not times.link_count:
+        return None
+    which = "Each link" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
+    return section("Link use", f"{which}, against what it could carry in the whole run.", tag("div", id="links"))
+
+
+def _traffic() -> Element:
+    return section("Traffic", "The bytes that each rank's memory sent to each other's.", tag("div", id="traffic"))
+
+
+def _ranks() -> Element:
+    return section("Ranks", "A rank is idle while none of its streams moves data or computes.", tag("div", id="ranks"))
+
+
+def write_sweep_report(
+    path: PathLike, *, title: str, summary: Sequence[str], series: Mapping[str, Sequence[Point]]
+) -> None:
+    """Bus bandwidth and time against size, as one curve for each of `series` and as a table."""
+    curves = {name: {int(size): (float(us), float(gbps)) for size, us, gbps in points} for name, points in series.items()}
+    sizes = sorted({size for curve in curves.values() for size in curve})
+    rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()]) for size in sizes]
+    body = [
+        header(title, None, [line.strip() for line in summary if line != title]),
+        section("Bus bandwidth", "Click a name to hide its curve, or double-click to see it alone.", tag("div", id="bandwidth")),
+        section("Time", None, tag("div", id="time")),
+        section("Figures", "Time and bus bandwidth. The fastest at each size is marked.", table(["size", *curves], rows)),
+    ]
+    data = [(plain(name), [(size, *curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
+    write_page(path, title, body, {"series": data}, ("sweep.js",))
+
+
+def _sweep_row(size_bytes: int, points: list[tuple[float, float] | None]) -> Element:
+    best_us = min(point[0] for point in points if point)
+    cells = (
+        tag("td.figure.best" if point[0] == best_us else "td.figure", format_us(point[0]), tag("small", f"{point[1]:.2f} GB/s"))
+        if point
+        else tag("td.figure", "-")
+        for point in points
+    )
+    return tag("tr", tag("td", format_size(size_bytes)), *cells)

@@ -1,0 +1,28 @@
+// The page of a sweep.
+
+// Okabe and Ito's colours, which colour-blind readers can tell apart. Further curves differ by their dashes.
+const CURVE_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1d2433"];
+const DASHES = ["solid", "dash", "dot", "dashdot"];
+
+function draw({ series }) {
+  const sizes = [...new Set(series.flatMap(([, points]) => points.map(([size]) => size)))].sort((a, b) => a - b);
+  const ticks = sizes.filter((size, place) => size > 0 && place % Math.ceil(sizes.length / 12) === 0);
+  const curves = (value) =>
+    series.map(([name, points], place) => ({
+      mode: "lines+markers",
+      name: literal(name),
+      x: points.map(([size]) => size),
+      y: points.map(value),
+      line: { color: CURVE_COLOURS[place % CURVE_COLOURS.length], dash: DASHES[Math.floor(place / CURVE_COLOURS.length) % DASHES.length] },
+      hovertext: points.map(([size, us, gbps]) => `<b>${literal(name)}</b><br>${formatSize(size)}: ${formatUs(us)}, ${figures(gbps)} GB/s`),
+      hoverinfo: "text",
+    }));
+  const plot = (id, value, yaxis) => {
+    const xaxis = axis({ type: "log", tickvals: ticks, ticktext: ticks.map(formatSize) });
+    return chart(byId(id), curves(value), { height: 400, showlegend: true, xaxis, yaxis: axis(yaxis) }, ["zoom2d", "pan2d", "toImage"]);
+  };
+  return Promise.all([
+    plot("bandwidth", ([, , gbps]) => gbps, { title: { text: "GB/s" }, rangemode: "tozero" }),
+    plot("time", ([, us]) => us, { title: { text: "µs" }, type: "log", dtick: 1, exponentformat: "none" }),
+  ]);
+}
