@@ -56,7 +56,9 @@ def write_page(path: PathLike, title: str, body: Sequence[Content], data: dict[s
     credit, library, library_hash = _plotly()
     code = "\n".join([credit, *map(_asset, ("charts.js", *files))])
     # Browsers run these two scripts and no other, whatever a chart's labels might hold.
-    policy = f"default-src 'none'; script-src {_hash(code)} {library_hash}; style-src 'unsafe-inline'; img-src data: blob:"
+    policy = (
+        f"default-src 'none'; script-src {_hash(code)} {library_hash}; style-src 'unsafe-inline'; img-src data: blob:"
+    )
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -67,7 +69,9 @@ def write_page(path: PathLike, title: str, body: Sequence[Content], data: dict[s
         _verbatim("style", _asset("page.css")),
     )
     scripts = (
-        _verbatim("script", msgspec.json.encode(data).decode().replace("<", "\\u003c"), id="data", type="application/json"),
+        _verbatim(
+            "script", msgspec.json.encode(data).decode().replace("<", "\\u003c"), id="data", type="application/json"
+        ),
         _verbatim("script", library, id="plotly", type="application/octet-stream"),
         _verbatim("script", code),
     )

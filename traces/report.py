@@ -85,7 +85,10 @@ def _critical_path(times: Breakdown) -> Element:
         return tag("tr", name, *figures, tag("td.shares", tag("div", *shares)))
 
     rows = [
-        row(tag("td.place", tag("b", place_of(line), title=line.file), tag("code", line.source, title=line.source)), line)
+        row(
+            tag("td.place", tag("b", place_of(line), title=line.file), tag("code", line.source, title=line.source)),
+            line,
+        )
         for line in times.lines[:_MOST_LINES]
     ]
     if rest := times.lines[_MOST_LINES:]:
@@ -98,7 +101,9 @@ def _critical_path(times: Breakdown) -> Element:
 def _links(times: Breakdown | None) -> Element | None:
     if not times or not times.link_count:
         return None
-    which = "Each link" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
+    which = (
+        "Each link" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
+    )
     return section("Link use", f"{which}, against what it could carry in the whole run.", tag("div", id="links"))
 
 
@@ -114,14 +119,22 @@ def write_sweep_report(
     path: PathLike, *, title: str, summary: Sequence[str], series: Mapping[str, Sequence[Point]]
 ) -> None:
     """Bus bandwidth and time against size, as one curve for each of `series` and as a table."""
-    curves = {name: {int(size): (float(us), float(gbps)) for size, us, gbps in points} for name, points in series.items()}
+    curves = {
+        name: {int(size): (float(us), float(gbps)) for size, us, gbps in points} for name, points in series.items()
+    }
     sizes = sorted({size for curve in curves.values() for size in curve})
     rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()]) for size in sizes]
     body = [
         header(title, None, [line.strip() for line in summary if line != title]),
-        section("Bus bandwidth", "Click a name to hide its curve, or double-click to see it alone.", tag("div", id="bandwidth")),
+        section(
+            "Bus bandwidth",
+            "Click a name to hide its curve, or double-click to see it alone.",
+            tag("div", id="bandwidth"),
+        ),
         section("Time", None, tag("div", id="time")),
-        section("Figures", "Time and bus bandwidth. The fastest at each size is marked.", table(["size", *curves], rows)),
+        section(
+            "Figures", "Time and bus bandwidth. The fastest at each size is marked.", table(["size", *curves], rows)
+        ),
     ]
     data = [(plain(name), [(size, *curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
     write_page(path, title, body, {"series": data}, ("sweep.js",))
@@ -130,7 +143,11 @@ def write_sweep_report(
 def _sweep_row(size_bytes: int, points: list[tuple[float, float] | None]) -> Element:
     best_us = min(point[0] for point in points if point)
     cells = (
-        tag("td.figure.best" if point[0] == best_us else "td.figure", format_us(point[0]), tag("small", f"{point[1]:.2f} GB/s"))
+        tag(
+            "td.figure.best" if point[0] == best_us else "td.figure",
+            format_us(point[0]),
+            tag("small", f"{point[1]:.2f} GB/s"),
+        )
         if point
         else tag("td.figure", "-")
         for point in points
