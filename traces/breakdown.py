@@ -13,7 +13,7 @@ from ..scheduler.execution import Execution
 from ..scheduler.rows import LAST_MOVE, PS_PER_US, Kind, Records
 from ..scheduler.state import MAX_HOPS
 from .costs import Costs, covered_ps, price_again
-from .critical import PARTS, critical_path, origin_ps
+from .critical import PARTS, critical_path
 from .spans import SIZED, among, place_of, source_lines
 
 _MOST_ROWS = 10
@@ -76,7 +76,7 @@ class Breakdown:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._costs = price_again(execution)
-        self._total_ps = execution.end_ps - origin_ps(execution)
+        self._total_ps = execution.end_ps - execution.started_ps
         self.path = critical_path(execution, self._costs)
         self.total = Parts(*_in_us(self.path.parts_ps.sum(axis=1)))
 

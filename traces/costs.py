@@ -7,7 +7,7 @@ import numpy as np
 from ..scheduler.compiled import kernel
 from ..scheduler.execution import Execution
 from ..scheduler.prices import price
-from ..scheduler.rows import NEVER_PS, NONE, WAITS, Records
+from ..scheduler.rows import NEVER_PS, NONE, WAITS, Kind, Records
 from ..scheduler.state import MAX_HOPS, Network, Outcome, State
 from .spans import among
 
@@ -47,6 +47,9 @@ def price_again(execution: Execution) -> Costs:
     network = Network._make(np.zeros(part.shape, part.dtype) for part in state.network)
     costs = np.zeros(len(execution.rows), _COST)
     _price_all(state._replace(network=network), worked, costs)
+    # A protocol's last sleep waits for the host, so its price depends on when it starts.
+    sleeps = worked[execution.rows["kind"][worked] == Kind.SLEEP]
+    costs["latency_ps"][sleeps] = execution.steps["end_ps"][sleeps] - execution.steps["start_ps"][sleeps]
     return Costs(worked, costs, network.links[: network.tally[0]["links"] + 1])
 
 

@@ -25,11 +25,6 @@ class CriticalPath(NamedTuple):
     parts_ps: Records
 
 
-def origin_ps(execution: Execution) -> int:
-    """When the run began, on a cluster that may have run others before it."""
-    return min(int(execution.steps["end_ps"][: execution.first_task].max(initial=0)), execution.end_ps)
-
-
 def critical_path(execution: Execution, costs: Costs) -> CriticalPath:
     before, path = memoryview(_predecessors(execution, costs)), []
     task = _last_task(execution)
@@ -40,7 +35,7 @@ def critical_path(execution: Execution, costs: Costs) -> CriticalPath:
     # A wait clears its bit before it has paid for doing so, so a blocking record behind it can end first.
     until_ps = np.minimum.accumulate(execution.steps["end_ps"][tasks][::-1])[::-1]
     return CriticalPath(
-        tasks, until_ps, _split(execution, costs, tasks, np.diff(until_ps, prepend=origin_ps(execution)))
+        tasks, until_ps, _split(execution, costs, tasks, np.diff(until_ps, prepend=execution.started_ps))
     )
 
 

@@ -29,6 +29,6 @@ def activations(execution: Execution, tasks: Records) -> Records:
 
 
 def host_gates(execution: Execution, tasks: Records) -> Records:
-    """For each of `tasks`, the last `synchronize` that its rank's executor had come out of when it was queued."""
-    ranks, gates, first_rows = np.array(execution.table.host_waits, np.int64).reshape(-1, 3).T
-    return _latest(ranks, first_rows, gates, execution.stream_ranks[execution.rows["stream"][tasks]], tasks)
+    """For each of `tasks`, the last `synchronize` that its host had come out of when it was queued."""
+    queuers, gates, first_rows = np.array(execution.table.host_waits, np.int64).reshape(-1, 3).T
+    return _latest(queuers, first_rows, gates, execution.stream_queuers[execution.rows["stream"][tasks]], tasks)

@@ -16,7 +16,7 @@ from ..devices.files import PathLike, plain, replacing
 Content = Element | str | None
 
 
-def tag(name: str, *children: Content, **attributes: object) -> Element:
+def tag(name: str, /, *children: Content, **attributes: object) -> Element:
     """`tag("p.note", "text", data_span=3)` is `<p class="note" data-span="3">text</p>`. None is left out."""
     name, *classes = name.split(".")
     element = Element(name, {"class": " ".join(classes)} if classes else {})
