@@ -136,7 +136,7 @@ def _together(results: list[StressResult]) -> StressResult:
         target=counted(len(results), "case"),
         findings=[noted(finding, f"in {each.target}") for each in results for finding in each.findings],
         ranks=max(each.ranks for each in results),
-        notes=[line for each in results for line in each.summary()],
+        notes=[line for each in results for line in (each.summary()[0], *(f"  {note}" for note in each.notes))],
         launches=max(each.launches for each in results),
         seeds=results[0].seeds,
         failed_seeds=sorted({seed for each in results for seed in each.failed_seeds}),
