@@ -18,7 +18,9 @@ def stress(target, **options):
 def test_failed_seeds_are_those_that_fail_in_run(capsys):
     target, shape = f"{EXAMPLES}/bugs/birs_ready.py", {"topology": "a3:8"}
     result = stress(f"{target}:broken", seeds=30, **shape)
-    failed = [seed for seed in range(30) if not rankloom.run_sync(f"{target}:broken", seed=seed, launches=2, **shape).ok]
+    failed = [
+        seed for seed in range(30) if not rankloom.run_sync(f"{target}:broken", seed=seed, launches=2, **shape).ok
+    ]
     assert result.failed_seeds == failed and 0 not in failed
     assert 0 < len(result.findings) < len(failed)
     for finding in result.findings:

@@ -232,7 +232,7 @@ def test_files_keep_users_text_as_text(tmp_path):
     result.write_csv(tmp_path / "a.csv")
     with (tmp_path / "a.csv").open(newline="") as file:
         rows = list(csv.DictReader(file))
-    assert {row["target"] for row in rows} == {"'=SUM(1,\"2\")$\\oops$<b>\\x1b[2J"}
+    assert {row["target"] for row in rows} == {'\'=SUM(1,"2")$\\oops$<b>\\x1b[2J'}
     assert [row["param_label"] for row in rows] == ["'@x", "'@x", "' -1", "' -1"]
     assert [float(row["time_us"]) for row in rows] == [row.time_us for row in result.rows]
     result.write_plot(tmp_path / "a.SVG")
