@@ -2,13 +2,14 @@
 
 import functools
 import io
+import marshal
 import os
 import sys
 import sysconfig
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -60,6 +61,9 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._built_in:
             return self._built_in[id(value)]
+        if type(value) is CodeType:
+            # Whole, since a finding names its code's file, and cloudpickle may leave that out.
+            return marshal.loads, (marshal.dumps(value),)
         if type(value) is ModuleType and value.__name__ in self._modules:
             # Made first and filled afterwards, so that modules may import one another.
             names = {name: each for name, each in vars(value).items() if name not in _LOADERS_NAMES}

@@ -12,6 +12,7 @@ from ..devices.elements import element_type
 from ..devices.errors import Undecidable, Unsupported, UsageError
 from ..devices.lookup import load_topology
 from ..devices.units import format_size
+from ..ops.counts_file import read_counts
 from ..ops.executor import Executor
 from ..scheduler.cluster import NeedsData
 from ..scheduler.findings import Finding
@@ -58,10 +59,8 @@ class _Grid:
         return _Measured(row, causes_of(findings))
 
     async def measure(self, index: int) -> tuple[Row, list[Finding]]:
-        entrant, size_bytes = (
-            self.entrants[index // len(self.sizes_bytes)],
-            self.sizes_bytes[index % len(self.sizes_bytes)],
-        )
+        number, place = divmod(index, len(self.sizes_bytes))
+        entrant, size_bytes = self.entrants[number], self.sizes_bytes[place]
         found = entrant.found
         params = found.bind(entrant.params) if isinstance(found, Executor) else {}
         row = Row(
@@ -72,7 +71,7 @@ class _Grid:
             size_bytes=size_bytes,
         )
         try:
-            case = self._case(entrant, size_bytes)
+            case = self.case(entrant, size_bytes)
             result = await self._run(case)
             findings = result.findings or await self._check(entrant, case)
         except Unsupported as why:
@@ -87,7 +86,7 @@ class _Grid:
             return replace(row, status="failed", reason=", ".join(dict.fromkeys(f.kind for f in findings))), findings
         return _timed(row, case, result.time_us / result.launches), []
 
-    def _case(self, entrant: Entrant, size_bytes: int) -> Case:
+    def case(self, entrant: Entrant, size_bytes: int) -> Case:
         given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
         options = ShapeOptions.read(given | {"size": size_bytes, "params": entrant.params or None})
         found, ranks = entrant.found, load_topology(options.topology, options.soc).size
@@ -174,28 +173,38 @@ def _notes(entrants: list[Entrant], rows: list[Row], options: SweepOptions) -> l
     return notes
 
 
+def _grid_of(targets: Target | Sequence[Target], options: SweepOptions) -> tuple[_Grid, _Grid]:
+    """The grid as the caller spelt it, for commands that replay; and with its files read, once and for all workers."""
+    entrants = entrants_of(targets, options)
+    if options.topology is None:
+        # An imported program has a size of its own, which the other targets then take.
+        leader = next((each.found for each in entrants if getattr(each.found, "ranks", None)), entrants[0].found)
+        options = dataclasses.replace(options, topology=topology_of(leader, options, False)[0])
+    topology, counts = load_topology(options.topology, options.soc), read_counts(options.counts)
+    loaded = dataclasses.replace(options, topology=topology, counts=None if options.counts is None else counts)
+    sizes_bytes = options.sizes_bytes()
+    if not isinstance(counts, str):
+        if options.names_sizes:
+            raise UsageError("these counts fix the size; leave the sizes out, or use --counts even or skewed")
+        sizes_bytes = [_larger_buffer_bytes(_Grid(entrants, [], loaded).case(entrants[0], 0))]
+    return _Grid(entrants, sizes_bytes, options), _Grid(entrants, sizes_bytes, loaded)
+
+
 async def sweep_job(
     targets: Target | Sequence[Target], options: SweepOptions, progress: Progress | None = None
 ) -> SweepResult:
-    entrants, sizes_bytes = entrants_of(targets, options), options.sizes_bytes()
-    # An imported program has a size of its own, which the other targets then take.
-    leader = next((each.found for each in entrants if getattr(each.found, "ranks", None)), entrants[0].found)
-    spec = topology_of(leader, options, False)[0] if options.topology is None else options.topology
-    topology = load_topology(spec, options.soc)
-    loaded = _Grid(entrants, sizes_bytes, dataclasses.replace(options, topology=topology))
+    spelt, grid = _grid_of(targets, options)
+    entrants, sizes_bytes, topology = grid.entrants, grid.sizes_bytes, grid.options.topology
     run_bytes = 2 * sizes_bytes[-1] * topology.size * options.data
-    outcomes = await spread(loaded, len(entrants) * len(sizes_bytes), options, progress, run_bytes=run_bytes)
+    outcomes = await spread(grid, len(entrants) * len(sizes_bytes), options, progress, run_bytes=run_bytes)
     rows = _with_winners([row for row, _ in outcomes])
+    span = [format_size(sizes_bytes[0]), format_size(sizes_bytes[-1])]
     if all(row.status == "skipped" for row in rows):
-        raise Unsupported(
-            f"nothing could be timed; {rows[-1].name} at {format_size(sizes_bytes[-1])}: {rows[-1].reason}"
-        )
-    named = dataclasses.replace(loaded, options=dataclasses.replace(options, topology=spec))
+        raise Unsupported(f"nothing could be timed; {rows[-1].name} at {span[-1]}: {rows[-1].reason}")
     subject = entrants[0].name if len(entrants) == 1 else counted(len(entrants), "target")
-    span = " to ".join(dict.fromkeys(map(format_size, (sizes_bytes[0], sizes_bytes[-1]))))
     return SweepResult(
-        target=f"{subject} on {topology.name}, {span}",
-        findings=await _findings(named, outcomes),
+        target=f"{subject} on {topology.name}, {' to '.join(dict.fromkeys(span))}",
+        findings=await _findings(spelt, outcomes),
         ranks=topology.size,
         notes=_notes(entrants, rows, options),
         topology=topology.name,

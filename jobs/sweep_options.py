@@ -11,6 +11,7 @@ from .options import MAX_LAUNCHES, ShapeOptions, option
 from .spread_options import SpreadOptions
 
 MAX_SIZES = 4096
+_RANGE = {"min_bytes", "max_bytes", "step_factor", "step_bytes"}
 _MIN_BYTES, _MAX_BYTES, _STEP_FACTOR, _STEP_BYTES = 2**10, 2**26, 2, 2**20
 
 
@@ -55,11 +56,14 @@ class SweepOptions(SpreadOptions):
         super().__post_init__()
         self.sizes_bytes()
 
+    @property
+    def names_sizes(self) -> bool:
+        return bool(self.given().keys() & {"size", *_RANGE})
+
     def sizes_bytes(self) -> list[int]:
         """The sizes to time, rising. As in nccl-tests, a factor above 1 wins over a step."""
-        ranged = (self.min_bytes, self.max_bytes, self.step_factor, self.step_bytes)
         if self.size is not None:
-            if any(each is not None for each in ranged):
+            if self.given().keys() & _RANGE:
                 raise UsageError("give one size or a range of sizes, not both")
             return [int(self.size)]
         last = max(_MAX_BYTES, int(self.min_bytes or 0)) if self.max_bytes is None else int(self.max_bytes)

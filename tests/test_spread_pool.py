@@ -51,7 +51,7 @@ def marking(marks, then=lambda rank, in_worker: None):
 
     @rankloom.executor()
     async def closure(rank):
-        Path(marks, str(os.getpid())).touch()
+        Path(marks, str(os.getpid())).touch()  # noqa: ASYNC240
         rank.main.local_copy(rank.output, rank.input)
         then(rank, os.getpid() != caller)
 
@@ -178,7 +178,8 @@ def test_no_worker_outlives_its_caller(project, how):
 def test_the_ledger_lends_each_run_once():
     ledger = Ledger(12)
     assert ledger.claim(0, take_free=True) == State.KEPT
-    assert (loan := ledger.lend(1)) == [11, 10, 9, 8]
+    loan = ledger.lend(1)
+    assert loan == [11, 10, 9, 8]
     assert ledger.lend(1) == [7, 6, 5]
     ledger.settle(loan, [Done("fine", ""), None])
     assert [ledger.claim(index, take_free=False).name for index in (11, 10, 9, 7)] == ["DONE", "KEPT", "FREE", "LENT"]

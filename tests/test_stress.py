@@ -79,22 +79,20 @@ def test_a_fault_that_harms_nothing_is_unnoticed():
 
 def test_blame_on_another_rank_is_a_finding():
     @rankloom.executor()
-    async def relay(rank):
-        # A second signal to rank 1 wakes its spare wait before it is due, and rank 1 passes that on too soon.
+    async def picky(rank):
         if rank.id == 0:
-            rank.main.record(rank.peer(1).notify("go"))
-            rank.main.sleep(1000)
-            rank.main.record(rank.peer(1).notify("go"))
-        for _ in range(2 * (rank.id > 0)):
-            rank.main.sleep(100 * (rank.id == 2))
-            rank.main.wait(rank.notify("go"))
-            if rank.id == 1:
-                rank.main.record(rank.peer(2).notify("go"))
+            rank.main.memset(rank.scratch[:1], 1)
+            rank.main.write(rank.peer(1).window("inbox", 1), rank.scratch[:1])
+            rank.main.record(rank.peer(1).notify("sent"))
+        else:
+            rank.main.wait(rank.notify("sent"))
+            if (await rank.main.fetch(rank.window("inbox", 1)))[0] != 1:
+                raise ValueError("bad checksum")
 
-    result = stress(relay, topology="flat:3", launches=1, seeds=1, fault_kinds="duplicate")
-    first = result.faults[0]
-    assert (first.rank, first.culprit, first.blame) == (0, 1, "wrong")
-    assert f"this blames rank 1, but the fault was {first.fault}" in result.findings[0].notes[0]
+    result = stress(picky, topology="flat:2", launches=1, seeds=1, fault_kinds="corrupt", data=True)
+    [only] = result.faults
+    assert (only.rank, only.culprit, only.blame) == (0, 1, "wrong")
+    assert f"this blames rank 1, but the fault was {only.fault}" in result.findings[0].notes[0]
 
 
 def test_no_fault_goes_into_a_broken_program():

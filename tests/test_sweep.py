@@ -164,6 +164,15 @@ def test_skips():
         sweep(small, size="1K")
 
 
+def test_counts_that_fix_the_size_give_one_row(tmp_path):
+    (counts := tmp_path / "counts.txt").write_text("10 0 20 70")
+    result = sweep("all_gather_v/ring", "all_gather_v/mesh", topology="flat:4", counts=counts)
+    assert [(row.size_bytes, row.used_bytes) for row in result.rows] == [(400, 400)] * 2
+    with pytest.raises(rankloom.UsageError, match="fix the size"):
+        sweep("all_gather_v", topology="flat:4", counts=counts, max_bytes="1M")
+    assert len({row.time_us for row in sweep("all_to_all_v", counts="skewed", max_bytes="4K").rows}) == 3
+
+
 def test_no_claim_no_ranks_no_bytes():
     @rankloom.executor()
     async def idle(rank):

@@ -1,5 +1,6 @@
 import argparse
 
+from ..devices.errors import UsageError
 from ..devices.files import require_writable
 from ..jobs.sweep_files import plot_format
 from ..jobs.sweep_options import SweepOptions
@@ -13,10 +14,13 @@ def configure(parser: Parser) -> None:
     parser.add_argument("--csv", metavar="FILE", help="write every row, for a spreadsheet")
     parser.add_argument("--plot", metavar="FILE", help="draw time and bus bandwidth, as .png, .svg or .pdf")
     parser.add_argument("--report", metavar="FILE", help="write a self-contained HTML page")
+    parser.add_argument("-g", "--ngpus", help=argparse.SUPPRESS)
     parser.add_json()
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.ngpus:
+        raise UsageError(f"the number of ranks is part of the topology: --topology h100:{arguments.ngpus}")
     options = options_from(arguments, SweepOptions)
     for path in filter(None, (arguments.csv, arguments.plot, arguments.report)):
         require_writable(path)
