@@ -8,6 +8,7 @@ from ...devices.files import PathLike, read_text
 from ..executor import Executor
 
 MAX_DOCUMENT_BYTES = 2**30
+_XML, _JSON = re.compile(r"[\s\ufeff]*<[?!a-zA-Z]"), re.compile(r'[\s\ufeff]*\{\s*("|$)')
 
 
 class Document(NamedTuple):
@@ -31,6 +32,11 @@ def read_document(path: PathLike) -> Document:
     return Document(str(path), read_text(path, "target", MAX_DOCUMENT_BYTES))
 
 
+def is_log(document: Document) -> bool:
+    """Whether it can only be an HCCL task log, which may begin with anything."""
+    return not (_XML.match(document.text) or _JSON.match(document.text))
+
+
 def import_document(document: Document, request: Request) -> list[Executor]:
     """An executor for each test that the document holds, or each mode that it allows. The content gives the format."""
     # Text that did not come through `read_document` may still have its byte order mark and its own line ends.
@@ -39,15 +45,14 @@ def import_document(document: Document, request: Request) -> list[Executor]:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     if not text or text.isspace():
         raise UsageError(f"{name} is empty")
-    is_xml, is_json = re.match(r"\s*<[?!a-zA-Z]", text), re.match(r'\s*\{\s*("|$)', text)
-    if (is_xml or is_json) and request.test is not None:
+    if not is_log(document) and request.test is not None:
         raise UsageError(f"--test is for HCCL task logs, and {name} is not one")
-    if is_xml:
+    if _XML.match(text):
         from .msccl import msccl_executors
         from .msccl_xml import read_algo
 
         return msccl_executors(read_algo(name, text), request)
-    if is_json:
+    if _JSON.match(text):
         from .program_import import program_executor, read_program
 
         return [program_executor(name, read_program(name, text), request)]

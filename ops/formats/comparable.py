@@ -1,0 +1,150 @@
+"""An execution with its names taken off: which transfers it makes, and which of them come before which."""
+
+import functools
+from collections import Counter
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...checks.verdict import happens_before
+from ...devices.elements import ELEMENT_TYPES, REDUCTIONS
+from ...devices.errors import Undecidable
+from ...scheduler.execution import Execution
+from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, REDUCES, Kind, Option, Records
+from .listing import OFFSET_MASK
+from .reading import first_sources, launch_numbers, require_no_host_code, require_plain_launches
+
+MAX_ORDERINGS = 20_000_000
+_COMPARED = "be compared"
+_OTHERS = (Kind.BEGIN, Kind.END, Kind.MEMSET, Kind.FILL, Kind.COMPUTE)
+
+
+class Range(NamedTuple):
+    rank: int
+    #: The name of a launch's buffer; for the program's own, its place among those that the rank uses.
+    buffer: str | int
+    offset_bytes: int
+    size_bytes: int
+
+    def overlaps(self, other: "Range") -> bool:
+        gap_bytes = other.offset_bytes - self.offset_bytes
+        return self[:2] == other[:2] and -other.size_bytes < gap_bytes < self.size_bytes
+
+
+class Transfer(NamedTuple):
+    """A task that touches memory, or an end of a launch. Equal ones are told apart by `repeat`, in order."""
+
+    launch: int
+    rank: int
+    kind: str
+    writes: tuple[Range, ...]
+    reads: tuple[Range, ...]
+    #: Whatever else decides the values: the type and reduction, or the bytes that are set.
+    detail: Hashable
+    repeat: int
+
+    def conflicts_with(self, other: "Transfer") -> bool:
+        if "begin" in (self.kind, other.kind) or "end" in (self.kind, other.kind):
+            mark, access = (self, other) if self.kind in ("begin", "end") else (other, self)
+            return any(each.rank == mark.rank and isinstance(each.buffer, str) for each in access.writes + access.reads)
+        return any(
+            written.overlaps(touched)
+            for writer, toucher in ((self, other), (other, self))
+            for written in writer.writes
+            for touched in toucher.writes + toucher.reads
+        )
+
+
+class Comparable:
+    def __init__(self, execution: Execution) -> None:
+        require_plain_launches(execution, _COMPARED)
+        require_no_host_code(execution, _COMPARED)
+        self.execution, rows = execution, execution.rows
+        self.graph = happens_before(execution)[0]
+        self.completed: Records = execution.steps["position"] != NONE
+        launches = execution.launches
+        self._buffers: dict[int, str | int] = {
+            each.region.id: each.region.name for launch in launches for each in (launch.input, launch.output, launch.scratch)
+        }
+        self._own_counts = Counter[int]()
+        idle = (rows["amount"] == 0) | ((rows["dst"] == rows["src"]) & ~np.isin(rows["kind"], REDUCES))
+        wanted = np.isin(rows["kind"], _OTHERS) | ((rows["kind"] <= LAST_MOVE) & ~idle)
+        tasks = np.concatenate((execution.order, np.flatnonzero(~self.completed)))
+        #: The task of each transfer, in the order in which they ran.
+        self.tasks: dict[Transfer, int] = self._transfers(tasks[wanted[tasks]])
+
+    def _range(self, address: int, size_bytes: int) -> Range:
+        region = self.execution.table.regions[address >> OFFSET_BITS]
+        if region.id not in self._buffers:
+            self._buffers[region.id] = self._own_counts[region.rank]
+            self._own_counts[region.rank] += 1
+        return Range(region.rank, self._buffers[region.id], address & OFFSET_MASK, size_bytes)
+
+    def _transfers(self, tasks: Records) -> dict[Transfer, int]:
+        execution, found, repeats = self.execution, {}, Counter[Hashable]()
+        rows, is_move = execution.rows[tasks], execution.rows["kind"][tasks] <= LAST_MOVE
+        firsts = rows["dst"].copy()
+        firsts[is_move] = first_sources(execution, tasks[is_move])
+        places = (launch_numbers(execution)[tasks], execution.stream_ranks[rows["stream"]], firsts)
+        for task, row, launch, rank, first in zip(
+            tasks.tolist(), rows.tolist(), *(each.tolist() for each in places), strict=True
+        ):
+            key = launch, rank, *self._meaning(row, first)
+            found[Transfer(*key, repeats[key])] = task
+            repeats[key] += 1
+        return found
+
+    def _meaning(self, row: tuple[int, ...], first: int) -> tuple[str, tuple[Range, ...], tuple[Range, ...], Hashable]:
+        kind, options, element, op, _, _, ref, dst, src, size_bytes = row
+        if kind in (Kind.BEGIN, Kind.END):
+            return _name(kind), (), (), None
+        if kind > LAST_MOVE:
+            action = self.execution.table.actions[ref]
+            writes, reads = (
+                tuple(self._range(each.address, each.size_bytes) for each in side)
+                for side in (action.writes, action.reads)
+            )
+            return _name(kind), writes, reads, None if action.values is None else action.values.tobytes()
+        # Which of two sources comes first changes no bit, and nor does the call that a rank uses on its own memory.
+        sources = sorted((first, src)) if first != dst else (src,)
+        sources = [each for each in sources if each != dst] or [dst]
+        to, reads = self._range(dst, size_bytes), tuple(self._range(each, size_bytes) for each in sources)
+        name = _name(kind if to.rank != reads[0].rank else Kind.LOCAL_REDUCE if kind in REDUCES else Kind.LOCAL_COPY)
+        how = f"{REDUCTIONS[op]} of {ELEMENT_TYPES[element].name}" + ", atomic" * bool(options & Option.ATOMIC)
+        return name, (to,), reads, how if kind in REDUCES else None
+
+    def orderings(self, among: set[int]) -> Records:
+        """Enough orderings of these tasks for all the others to follow.
+
+        Three rows: the earlier task, the later, and the last wait between them, or NONE if they share a stream.
+        """
+        execution, sources = self.execution, dict[int, list[int]]()
+        for source, target in self.graph.edges.T.tolist():
+            sources.setdefault(target, []).append(source)
+        # What each task follows most closely: for some streams, the last task among those asked for, and the wait.
+        fronts: dict[int, dict[int, tuple[int, int]]] = {NONE: {}}
+        order, found, work = execution.order, list[int](), 0
+        positions = execution.steps["position"].tolist()
+        columns = order, execution.steps["previous"][order], execution.rows["stream"][order]
+        for task, previous, stream in zip(*(column.tolist() for column in columns), strict=True):
+            front = fronts.get(previous, {})
+            if task in sources:
+                front = dict(front)
+                for source in sources[task]:
+                    for its_stream, (early, _) in fronts.get(source, {}).items():
+                        if its_stream not in front or positions[front[its_stream][0]] < positions[early]:
+                            front[its_stream] = early, task
+                work += len(front)
+            if task in among:
+                found += (each for early, wait in front.values() for each in (early, task, wait))
+                work, front = work + len(front), {stream: (task, NONE)}
+            if work > MAX_ORDERINGS:
+                raise Undecidable(f"more than {MAX_ORDERINGS:,} orderings to compare; compare on fewer ranks")
+            fronts[task] = front
+        return np.array(found, np.int64).reshape(-1, 3).T
+
+
+@functools.cache
+def _name(kind: int) -> str:
+    return Kind(kind).name.lower()
