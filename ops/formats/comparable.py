@@ -11,7 +11,7 @@ from ...checks.verdict import happens_before
 from ...devices.elements import ELEMENT_TYPES, REDUCTIONS
 from ...devices.errors import Undecidable
 from ...scheduler.execution import Execution
-from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, REDUCES, Kind, Option, Records
+from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, REDUCES, Kind, Mode, Option, Records
 from .listing import OFFSET_MASK
 from .reading import first_sources, launch_numbers, require_no_host_code, require_plain_launches
 
@@ -63,23 +63,16 @@ class Comparable:
         self.execution, rows = execution, execution.rows
         self.graph = happens_before(execution)[0]
         self.completed: Records = execution.steps["position"] != NONE
-        launches = execution.launches
-        self._buffers: dict[int, str | int] = {
-            each.region.id: each.region.name for launch in launches for each in (launch.input, launch.output, launch.scratch)
-        }
-        self._own_counts = Counter[int]()
         idle = (rows["amount"] == 0) | ((rows["dst"] == rows["src"]) & ~np.isin(rows["kind"], REDUCES))
         wanted = np.isin(rows["kind"], _OTHERS) | ((rows["kind"] <= LAST_MOVE) & ~idle)
         tasks = np.concatenate((execution.order, np.flatnonzero(~self.completed)))
+        self._buffers = _buffer_names(execution, wanted & (rows["kind"] <= LAST_MOVE))
         #: The task of each transfer, in the order in which they ran.
         self.tasks: dict[Transfer, int] = self._transfers(tasks[wanted[tasks]])
 
     def _range(self, address: int, size_bytes: int) -> Range:
         region = self.execution.table.regions[address >> OFFSET_BITS]
-        if region.id not in self._buffers:
-            self._buffers[region.id] = self._own_counts[region.rank]
-            self._own_counts[region.rank] += 1
-        return Range(region.rank, self._buffers[region.id], address & OFFSET_MASK, size_bytes)
+        return Range(region.rank, self._buffers.get(region.id, NONE), address & OFFSET_MASK, size_bytes)
 
     def _transfers(self, tasks: Records) -> dict[Transfer, int]:
         execution, found, repeats = self.execution, {}, Counter[Hashable]()
@@ -107,9 +100,9 @@ class Comparable:
             )
             return _name(kind), writes, reads, None if action.values is None else action.values.tobytes()
         # Which of two sources comes first changes no bit, and nor does the call that a rank uses on its own memory.
-        sources = sorted((first, src)) if first != dst else (src,)
-        sources = [each for each in sources if each != dst] or [dst]
+        sources = [each for each in (first, src) if each != dst] or [dst]
         to, reads = self._range(dst, size_bytes), tuple(self._range(each, size_bytes) for each in sources)
+        reads = tuple(sorted(reads, key=str)) if len(reads) > 1 else reads
         name = _name(kind if to.rank != reads[0].rank else Kind.LOCAL_REDUCE if kind in REDUCES else Kind.LOCAL_COPY)
         how = f"{REDUCTIONS[op]} of {ELEMENT_TYPES[element].name}" + ", atomic" * bool(options & Option.ATOMIC)
         return name, (to,), reads, how if kind in REDUCES else None
@@ -143,6 +136,19 @@ class Comparable:
                 raise Undecidable(f"more than {MAX_ORDERINGS:,} orderings to compare; compare on fewer ranks")
             fronts[task] = front
         return np.array(found, np.int64).reshape(-1, 3).T
+
+
+def _buffer_names(execution: Execution, moves: Records) -> dict[int, str | int]:
+    """By region. A program's own are numbered on each rank in the order in which they were made, if they are used."""
+    rows, table, counts = execution.rows, execution.table, Counter[int]()
+    lent = [each.region for launch in execution.launches for each in (launch.input, launch.output, launch.scratch)]
+    names: dict[int, str | int] = {region.id: region.name for region in lent}
+    touches = table.touches[table.touches["mode"] != Mode.FLAG]
+    used = np.concatenate((rows["dst"][moves], rows["src"][moves], touches["address"])) >> OFFSET_BITS
+    for region in (table.regions[id] for id in np.unique(used).tolist() if id not in names):
+        names[region.id] = counts[region.rank]
+        counts[region.rank] += 1
+    return names
 
 
 @functools.cache

@@ -53,7 +53,7 @@ def program_of(
         scratch_bytes=scratch_bytes,
         repeats=repeats,
         remembers=usage.remembers and (repeats or len(launches) >= 4),
-        default_launches=1 if len(launches) == 1 and not repeats else None,
+        default_launches=1 if execution.replay.launches == 1 and not repeats else None,
         shapes=[_shape(executor, each) for each in shapes],
         sources=writer.sources,
         buffers=[_buffer(region, region.id in lent) for region in table.regions],

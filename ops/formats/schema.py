@@ -317,4 +317,5 @@ class Program(Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 def _one_a_line(items: list[msgspec.Struct] | list[AnyTask]) -> bytes:
-    return b"[\n" + msgspec.json.Encoder().encode_lines(items)[:-1].replace(b"\n", b",\n") + b"\n]"
+    lines = msgspec.json.Encoder().encode_lines(items).replace(b",null]\n", b"]\n")  # a task with no options
+    return b"[\n" + lines[:-1].replace(b"\n", b",\n") + b"\n]"
