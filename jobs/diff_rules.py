@@ -69,7 +69,9 @@ def ordering_differences(a: Comparable, b: Comparable) -> Iterator[Difference]:
         early, late, wait = candidates[0]
         needed = next((each for each in candidates if transfers[each[0]].conflicts_with(transfers[each[1]])), None)
         reversed_ = lacks.graph.ordered([twins[late]], [twins[early]])[0]
-        notes = [f"{names[1]} lacks {counted(missing.shape[1], 'ordering')} of {names[0]}'s, and what follows from them"]
+        notes = [
+            f"{names[1]} lacks {counted(missing.shape[1], 'ordering')} of {names[0]}'s, and what follows from them"
+        ]
         if needed:
             pair = " before ".join(map(has.execution.brief, needed[:2]))
             notes.append(f"one of them guards memory that both tasks use: {names[0]}'s {pair}")

@@ -51,7 +51,9 @@ class ExportResult:
 
     def __str__(self) -> str:
         head = f"exported as {self.format}" + (f" to {self.output}" if self.output else "")
-        lines = [f"{head if self.ok else 'not exported, with ' + counted(len(self.findings), 'finding')}: {self.target}"]
+        lines = [
+            f"{head if self.ok else 'not exported, with ' + counted(len(self.findings), 'finding')}: {self.target}"
+        ]
         return "\n\n".join([*map(str, self.findings), plain("\n  ".join(lines + self.notes))])
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +69,8 @@ def assert_same(target, copy, **options):
         assert [each.tobytes() for each in again.outputs] == [each.tobytes() for each in original.outputs]
 
 
-@pytest.mark.parametrize("name", [name for name in built_in_names() if "/" in name and "auto" not in name])
+# A negotiated all-to-all fetches its sizes, and a fetch cannot be exported.
+@pytest.mark.parametrize("name", [name for name in built_in_names() if re.search("/(?!auto|negotiated)", name)])
 def test_built_in_algorithms_survive(name):
     assert_same(name, exported(name, topology="a3:8", count=1000), topology="a3:8", count=1000)
 

@@ -34,7 +34,10 @@ def assert_loadable(text, most_steps):
             assert [int(step.get("s")) for step in tb] == list(range(len(tb))) and len(tb) <= most_steps
             for before, step in zip([None, *tb], tb, strict=False):
                 assert int(step.get("cnt")) < 72
-                assert step.get("depid") != "-1" or "nop" not in (step.get("type"), before is not None and before.get("type"))
+                assert step.get("depid") != "-1" or "nop" not in (
+                    step.get("type"),
+                    before is not None and before.get("type"),
+                )
                 if step.get("depid") != "-1":
                     assert gpu[int(step.get("depid"))][int(step.get("deps"))].get("hasdep") == "1"
 
@@ -105,7 +108,9 @@ def test_random_programs_give_the_same_bits(seed):
         for turn, (who, whom, kind, size, spans) in enumerate(moves):
             meet(turn)
             homes = {"w": (whom, who, who), "r": (who, whom, who), "t": (who, who, who)}[kind[0]]
-            operands = [getattr(rank.peer(home), name)[at : at + size] for home, (name, at) in zip(homes, spans, strict=True)]
+            operands = [
+                getattr(rank.peer(home), name)[at : at + size] for home, (name, at) in zip(homes, spans, strict=True)
+            ]
             if who == rank.id:
                 rank.main.local_reduce(*operands) if kind == "two" else getattr(rank.main, kind)(*operands[:2])
         for turn in range(len(moves), len(moves) // 2 * 2 + 2):
@@ -132,7 +137,11 @@ def many_copies(rank):
         (lambda rank: rank.main.local_reduce(rank.output, rank.input, op="max"), 0, "reduction of its own"),
         (lambda rank: rank.main.local_reduce(rank.window("w", rank.count), rank.input), 0, "window's first zeros"),
         (lambda rank: rank.main.local_copy(rank.output[:1], rank.input[:1]), 0, "as small as 4 bytes"),
-        (lambda rank: rank.main.local_copy(*(each.view("int8")[:2] for each in (rank.output, rank.input))), 0, "part of"),
+        (
+            lambda rank: rank.main.local_copy(*(each.view("int8")[:2] for each in (rank.output, rank.input))),
+            0,
+            "part of",
+        ),
         (many_copies, 2, "needs 5,000 steps"),
     ],
 )
@@ -141,7 +150,9 @@ def test_what_the_format_cannot_hold_is_refused_at_its_line(queue, offset, messa
     async def odd(rank):
         queue(rank)
 
-    with pytest.raises(Unsupported, match=f"test_export_msccl.py:{queue.__code__.co_firstlineno + offset}: .*{message}"):
+    with pytest.raises(
+        Unsupported, match=f"test_export_msccl.py:{queue.__code__.co_firstlineno + offset}: .*{message}"
+    ):
         export_sync(odd, format="msccl", topology="flat:2", count=2**16)
 
 

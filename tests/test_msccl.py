@@ -109,7 +109,11 @@ def test_a_dependency_waits_for_that_step_or_a_later_one_to_publish(first, dep, 
 
 
 def test_changed_files_pass_only_if_an_independent_interpreter_agrees():
-    rng, text, verdicts = random.Random(1), export_sync("all_reduce/mesh", topology="flat:3", count=96, format="msccl").text, []
+    rng, text, verdicts = (
+        random.Random(1),
+        export_sync("all_reduce/mesh", topology="flat:3", count=96, format="msccl").text,
+        [],
+    )
     inputs = list(np.random.default_rng(0).integers(1, 10**6, (3, 96), np.int32))
     changes = [('hasdep="1"', 'hasdep="0"'), ('off="1"', 'off="0"'), ('deps="1"', 'deps="0"'), ('"rrc"', '"r"')]
     changes += [(f'depid="{tb}"', 'depid="-1"') for tb in range(5)] + [('"re"', '"cpy"'), ('off="0"', 'off="1"')]
