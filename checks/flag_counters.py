@@ -5,8 +5,9 @@ import numpy as np
 from ..scheduler.execution import Execution
 from ..scheduler.rows import NONE, Records
 from .flag_bytes import refuse
-from .flag_history import History
+from .flag_history import History, first_from
 from .graph import Graph
+from .reach import Answer
 from .withholding import COUNTER, NODE, THRESHOLD, Net, withhold
 
 #: Streams times tasks, which is about a minute's work; and the edges that may come of it.
@@ -16,6 +17,50 @@ _MAX_EDGES = 2**26
 
 def order_counters(execution: Execution, graph: Graph, adds: History, waits: Records) -> Records:
     """Add every edge into `waits` that always holds. Returns the most that each one's flag can reach without it."""
+    if _order_in_rounds(execution, graph, adds, waits):
+        return execution.timeline.state.values[waits]
+    return _order_by_withholding(execution, graph, adds, waits)
+
+
+def _order_in_rounds(execution: Execution, graph: Graph, adds: History, waits: Records) -> bool:
+    """The usual case, which is quick: each wait needs all the adds so far, and the next round of them follows it.
+
+    That is assumed in a trial graph. If the trial bears it out, its edges are added, and it returns True.
+    """
+    flags, values, streams = (
+        execution.rows["ref"][waits],
+        execution.timeline.state.values[waits],
+        execution.rows["stream"][waits],
+    )
+    (firsts, ends), cuts = adds.spans(flags), first_from(adds.flags, adds.after, flags, values) + 1
+    if (cuts > ends).any() or (adds.after[cuts - 1] != values).any():
+        return False
+    # A wait needs no edge from the adds that an earlier wait of its stream follows.
+    starts, order = firsts.copy(), np.lexsort((waits, streams, flags))
+    again = (np.diff(flags[order]) == 0) & (np.diff(streams[order]) == 0)
+    starts[order[1:][again]] = np.minimum(cuts[order[:-1]], cuts[order[1:]])[again]
+    # Rounds after the next follow by transitivity, through the waits that end them.
+    bounds = np.unique(np.concatenate((cuts, ends)))
+    next_cuts = np.minimum(bounds[np.minimum(bounds.searchsorted(cuts, "right"), len(bounds) - 1)], ends)
+    if (next_cuts - starts).sum() > _MAX_EDGES:
+        return False
+    edges, trial = _with_each(adds.tasks, starts, cuts, waits), Graph(execution)
+    trial.add(*np.concatenate((graph.edges, edges), axis=1))
+    later, earlier = _with_each(adds.tasks, cuts, next_cuts, waits)
+    if (trial.answers(earlier, later, enough=1) != Answer.YES).any():
+        return False
+    graph.add(*edges)
+    return True
+
+
+def _with_each(adds: Records, starts: Records, ends: Records, waits: Records) -> Records:
+    """Two rows: the adds in each wait's range, and that wait."""
+    counts = ends - starts
+    places = np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)
+    return np.array((adds[places], waits.repeat(counts)))
+
+
+def _order_by_withholding(execution: Execution, graph: Graph, adds: History, waits: Records) -> Records:
     net, order, streams = _net(execution, graph, adds, waits), execution.order, execution.rows["stream"]
     order = order[np.argsort(streams[order], kind="stable")]
     passes = np.split(order, np.flatnonzero(np.diff(streams[order])) + 1)
@@ -25,8 +70,11 @@ def order_counters(execution: Execution, graph: Graph, adds: History, waits: Rec
     edges = 0
     for tasks in passes:
         if len(passes) * len(net.needs) > _MAX_STEPS or edges > _MAX_EDGES:
-            why = f"{execution.signal(waits[0])} takes adds from several streams, and {len(passes):,} streams of "
-            why += f"{len(order):,} tasks are too many to check such a flag; use fewer ranks, or a flag for each sender"
+            why = f"{execution.signal(waits[0])} takes adds from several streams, and not every wait on such "
+            why += (
+                f"a flag needs all the adds that can precede it. For that, {len(passes):,} streams of {len(order):,} "
+            )
+            why += "tasks are too many to check; use fewer ranks, or a flag for each sender"
             refuse(execution, waits[0], why)
         found = withhold(net, tasks)
         graph.add(*net.edges[:, :found])

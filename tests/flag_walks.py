@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +49,28 @@ def random_program(seed):
         if kind in ("add", "store"):
             values[flag] = values.get(given, given) + values[flag] * (kind == "add")
         program[rank].append(Step(kind, flag, given))
+    return program
+
+
+def random_rounds(seed):
+    """Barriers on counters between accesses, now and then with a step changed, moved or left out."""
+    chance = random.Random(seed)
+    ranks = chance.randint(2, 3)
+    program, totals = [[] for _ in range(ranks)], Counter()
+    for turn in range(chance.randint(2, 4)):
+        program[chance.randrange(ranks)].append(Step(chance.choice(["read", "write"]), (0, 0)))
+        flags = [(owner, turn % 2 if seed % 3 else 0) for owner in range(ranks) if chance.random() < 0.9]
+        for steps in program:
+            steps += [Step("add", flag, chance.choice([1, 1, 2])) for flag in chance.sample(flags, len(flags))]
+            totals.update({step.on: step.value for step in steps[len(steps) - len(flags) :]})
+        for flag in flags:
+            short = chance.random() < 0.05
+            program[flag[0]].append(Step(chance.choice(["at_least", "at_least", "equal"]), flag, totals[flag] - short))
+    steps = chance.choice(program)
+    if steps and chance.random() < 0.4:
+        step = steps.pop(chance.randrange(len(steps)))
+        if chance.random() < 0.7:
+            steps.insert(chance.randint(0, len(steps)), step)
     return program
 
 
@@ -101,7 +124,10 @@ def walk(program):
             if isinstance(value, tuple) and held[rank] is None:
                 following.append((done, _with(held, rank, values.get(("flag", value), 0)), state))
                 continue
-            value, key = value if held[rank] is None else held[rank], ("bit" if kind in ("record", "wait") else "flag", on)
+            value, key = (
+                value if held[rank] is None else held[rank],
+                ("bit" if kind in ("record", "wait") else "flag", on),
+            )
             now = values.get(key, 0)
             if not {"at_least": now >= value, "equal": now == value, "wait": now == 1}.get(kind, True):
                 continue

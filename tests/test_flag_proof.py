@@ -5,7 +5,7 @@ import os
 from collections import Counter
 
 import numpy as np
-from flag_walks import Step, executor_of, random_program, walk
+from flag_walks import Step, executor_of, random_program, random_rounds, walk
 
 import rankloom
 from rankloom.checks.verdict import happens_before
@@ -49,8 +49,12 @@ async def compare(program):
 
 async def test_random_programs_get_the_verdict_and_the_order_of_every_interleaving():
     sorts = Counter([await compare(random_program(seed)) for seed in range(PROGRAMS)])
-    print(sorts)
     assert min(sorts[sort] for sort in ("refused", "stuck", "missed", "race", "clean")) >= PROGRAMS // 100, sorts
+
+
+async def test_rounds_of_adds_get_the_verdict_and_the_order_of_every_interleaving():
+    sorts = Counter([await compare(random_rounds(seed)) for seed in range(PROGRAMS // 2)])
+    assert min(sorts[sort] for sort in ("stuck", "missed", "race", "clean")) >= PROGRAMS // 200, sorts
 
 
 async def test_a_wait_follows_what_all_its_possible_releasers_follow():
@@ -68,7 +72,10 @@ async def test_a_wait_follows_what_all_its_possible_releasers_follow():
 async def test_a_barrier_of_counters_orders_what_came_before_it_though_no_one_add_is_needed():
     def rounds(me):
         posts = [Step("add", ((me + step) % 3, 0), 1) for step in range(3)]
-        turns = [[Step("write", (0, 0))] * (me == turn) + posts + [Step("at_least", (me, 0), 3 * turn + 3)] for turn in range(3)]
+        turns = [
+            [Step("write", (0, 0))] * (me == turn) + posts + [Step("at_least", (me, 0), 3 * turn + 3)]
+            for turn in range(3)
+        ]
         return list(itertools.chain(*turns))
 
     assert await compare([rounds(me) for me in range(3)]) == "clean"
