@@ -11,23 +11,21 @@ from ..ops.executor import Executor
 from ..ops.formats import Document
 from ..scheduler.faults import parse_fault
 from ..scheduler.findings import Replay
+from ..scheduler.injection import require_possible
+from ..scheduler.timeline import timeout_ps
 from .cases import Case, make_case, topology_of, with_ranks
 from .options import MAX_LAUNCHES, ShapeOptions
-from .service_requests import Submission, TooMuch, is_preset
+from .service_requests import Submission, TooMuch
 from .sweep_entrants import entrants_of
 from .sweep_options import SweepOptions
 from .targets import Choice, Target, find_target
 
 
-class _NamesPath(UsageError):
-    pass
-
-
 def admit(submission: Submission, limits: Mapping[str, float]) -> None:
     """Raises UsageError, or TooMuch."""
     options = submission.options
-    for fault in getattr(options, "faults", ()):
-        parse_fault(fault)
+    faults = [parse_fault(fault) for fault in getattr(options, "faults", ())]
+    timeout_ps(getattr(options, "timeout_s", None) or 0)
     if (replay := getattr(options, "replay", None)) and Replay.parse(replay).launches > MAX_LAUNCHES:
         raise TooMuch(f"replay: it has more launches than the limit of {MAX_LAUNCHES:,}")
     if isinstance(options, SweepOptions):
@@ -35,6 +33,8 @@ def admit(submission: Submission, limits: Mapping[str, float]) -> None:
     else:
         cases = _cases(submission.targets[0], options.given(), limits)
     for case in cases:
+        for fault in faults:
+            require_possible(fault, case.topology.size)
         _require_room(case, getattr(options, "data", False), limits)
 
 
@@ -64,7 +64,7 @@ def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: M
         shape = _shape(options.given(), size=size_bytes, params=each.params or None)
         try:
             yield _case(each.target, each.found, shape, len(entrants) > 1, limits)
-        except (TooMuch, _NamesPath):
+        except TooMuch:
             raise
         except UsageError as error:
             refusals.append(error)
@@ -84,8 +84,7 @@ def _case(
         # Choosing can mean timing every algorithm, and changes no buffer's size.
         unchosen = Executor(_nothing, found.collective, found.name)
         found = found._replace(choose=lambda *_: unchosen)
-    elif isinstance(target, Document):
-        _require_no_paths(found)
+    else:
         _require_ranks(found.ranks or 0, limits)
     _require_ranks(topology_of(found, shape, resize)[1].size, limits)
     return make_case(target, found, shape, resize=resize)
@@ -93,14 +92,6 @@ def _case(
 
 async def _nothing(rank: object) -> None:
     pass
-
-
-def _require_no_paths(imported: Executor) -> None:
-    """A document brings defaults for the options, and is trusted with them no more than the request is."""
-    for name, (_, spec) in ShapeOptions.specs().items():
-        default = imported.defaults.get(name)
-        if spec.path and isinstance(default, str) and not (name == "topology" and is_preset(default)):
-            raise _NamesPath(f"{imported.name} gives its {name} as {default!r}, and the service opens no path")
 
 
 def _require_room(case: Case, data: bool, limits: Mapping[str, float]) -> None:

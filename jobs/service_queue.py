@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import os
 import secrets
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
@@ -17,6 +16,7 @@ from .log import log
 from .service_messages import Order, Product
 from .service_options import ServeOptions
 from .service_pool import Pool, Worker, WorkerLost, WorkFailed
+from .spread_pool import cores
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
@@ -79,8 +79,7 @@ class JobQueue:
     def __init__(self, options: ServeOptions, nursery: trio.Nursery) -> None:
         self.options, self._nursery = options, nursery
         self._limits = options.limits()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._runners = Pool("runner", options.workers or min(cores, _MOST_DEFAULT_WORKERS))
+        self._runners = Pool("runner", options.workers or min(cores(), _MOST_DEFAULT_WORKERS))
         self._quick_reader, self._slow_reader = Pool("reader", 1), Pool("reader", 1, lazy=True)
         self._jobs: dict[str, Job] = {}
         self._finished = collections.deque[Job]()

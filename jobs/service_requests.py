@@ -129,13 +129,9 @@ def _options(action: str, given: dict[str, Any]) -> Options:
     return ACTIONS[action].read(given | safe | alone)
 
 
-def is_preset(spec: object) -> bool:
-    return isinstance(spec, str) and _PRESET.fullmatch(spec) is not None
-
-
 def _topology(value: Any, soc: str | None) -> str | Topology:
-    if is_preset(value):
-        return str(value)
+    if isinstance(value, str) and _PRESET.fullmatch(value):
+        return value
     if document := _content("topology", value):
         return parse_topology(document.text, document.name, soc)
     raise UsageError(

@@ -112,6 +112,16 @@ def test_a_task_log_is_content_too(server, shared):
     assert server.result({"action": "check", "target": target}) == library("check", str(log))
 
 
+def test_an_exported_program_is_content_too(server, folder):
+    program = printed(folder, "export", "all_reduce/ring", "--topology", "a2:4")
+    expected = library("run", "all_reduce/ring", topology="a2:4")
+    for target in (program, json.dumps(program), {"name": "ring.json", "content": json.dumps(program)}):
+        result = server.result({"action": "run", "target": target})
+        assert (result["ok"], result["time_us"], result["tasks"]) == (True, expected["time_us"], expected["tasks"])
+    answer = server.http.post("/jobs", json={"action": "run", "target": program | {"topology": "machine.toml:4"}})
+    assert (answer.status_code, "preset" in answer.text) == (400, True)
+
+
 def test_topologies_come_as_content(server, tmp_path):
     (table := tmp_path / "table.json").write_text(json.dumps(RANK_TABLE))
     toml = preset_path("h100")
@@ -154,6 +164,9 @@ def nested(depth):
         ({"root": 4}, 400, "root 4"),
         ({"params": {"nothing": 1}}, 400, "nothing"),
         ({"faults": ["drpo:rank=1"]}, 400, "did you mean 'drop'"),
+        ({"faults": ["kill:rank=4"]}, 400, "no rank 4"),
+        ({"timeout_s": -1}, 400, "timeout"),
+        ({"count": f"0..{2**63 - 1}"}, 400, "4,096 values"),
         ({"replay": "r1!"}, 400, "not a replay"),
         ({"topology": "a3:0"}, 400, "ranks"),
         ({"topology": "levels = 3\nranks = 2"}, 400, "levels"),

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import httpx
+import psutil
 import pytest
 from serving import COMMAND, ENDLESS, PATIENCE_S, SMALL, is_gone, serving, until
 
@@ -174,6 +175,20 @@ def test_a_server_killed_as_it_starts_leaves_no_process():
         workers = until(lambda: len(found := server.workers()) == 2 and found)
         server.process.kill()
         until(lambda: all(map(is_gone, workers)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker ends once it is back in Python")
+def test_a_worker_ends_with_the_server_even_inside_compiled_code():
+    script = "import rankloom.jobs.service_worker as w; w._end_with_the_service(); print(flush=True); sum(range(10**15))"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+        try:
+            worker.stdout.readline()
+            used_s = psutil.Process(worker.pid).cpu_times().user
+            until(lambda: psutil.Process(worker.pid).cpu_times().user > used_s + 0.05)
+            worker.stdin.close()
+            assert worker.wait(PATIENCE_S) == -signal.SIGIO
+        finally:
+            worker.kill()
 
 
 def test_a_client_that_reads_nothing_cannot_keep_the_server_alive():
