@@ -9,6 +9,7 @@ import msgspec
 from ..devices.errors import UsageError, unknown
 from ..devices.lookup import PRESETS, parse_topology
 from ..devices.topology import Topology
+from ..ops.counts_file import WORDS, parse_counts
 from ..ops.formats import Document
 from .options import Options
 from .service_options import ACTIONS, AS_CONTENT, served_specs
@@ -141,8 +142,6 @@ def _topology(value: Any, soc: str | None) -> str | Topology:
 
 
 def _counts(value: Any) -> Any:
-    from ..ops.counts_file import WORDS, parse_counts
-
     if isinstance(value, list):
         return value
     if isinstance(value, str) and (word := value.strip().lower()) in WORDS:

@@ -79,6 +79,7 @@ def test_a_picked_target_shows_its_report_and_saves_its_trace(page):
     start(page, "run", "all_gather/ring", "flat:2", count=100_000)
     expect(page.get_by_role("status")).to_have_text("No findings")
     expect(page.frame_locator("#report").locator("body")).to_contain_text("all_gather/ring on flat:2, count 100000")
+    expect(page.frame_locator("#report").locator("svg").first).to_be_visible()
     with page.expect_download() as saved:
         page.get_by_role("button", name="Save trace").click()
     assert json.loads(saved.value.path().read_text())["traceEvents"]
@@ -106,7 +107,7 @@ def test_a_chosen_topology_file_is_used(page):
     page.locator("#file").set_input_files(preset_path("h100"))
     expect(page.locator("#topology-file")).to_contain_text("h100.toml")
     page.get_by_role("button", name="Start").click()
-    expect(page.locator("#text")).to_contain_text("h100.toml:8")
+    expect(page.frame_locator("#report").locator("body")).to_contain_text("h100.toml:8")
 
 
 def test_a_refusal_shows_its_cause(page):
