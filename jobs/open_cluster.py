@@ -1,16 +1,48 @@
 """open_cluster."""
 
+import functools
+from collections.abc import Iterable
 from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from ..devices.files import PathLike
 from ..devices.lookup import load_topology
 from ..devices.topology import Topology
+from ..ops.groups.lane import members_of
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
+from .array_collectives import ArrayCollectives, Arrays
+from .cluster_group import ClusterGroup
+from .loaded import Loaded
+from .loader import Loader
+from .plan import Plan
+from .referee import Referee
+from .targets import Target
 from .workbench import Workbench
 
 
-class OpenCluster(Workbench):
-    """The long-lived scheduler, for many operations, groups and hand-made streams."""
+class OpenCluster(Workbench, ArrayCollectives):
+    """The long-lived scheduler, for many operations, groups and hand-made streams.
+
+    Its collectives, `plan` and `load` are those of the group of all its ranks.
+    """
+
+    @functools.cached_property
+    def _make_group(self) -> Any:
+        return functools.cache(functools.partial(ClusterGroup, self, Referee(self), Loader(self)))
+
+    def group(self, ranks: Iterable[int] | None = None, name: str | None = None) -> ClusterGroup:
+        """The group of these ranks (all, unless given). The same ranks and name give the same group."""
+        group: ClusterGroup = self._make_group(members_of(ranks, self.size), name)
+        return group
+
+    async def collective(self, name: str, arrays: Arrays | None, **options: Any) -> list[Any]:
+        return await self.group().collective(name, arrays, **options)
+
+    async def plan(self, target: Target, **options: Any) -> Plan:
+        return await self.group().plan(target, **options)
+
+    async def load(self, target: Target | Plan, **options: Any) -> Loaded:
+        return await self.group().load(target, **options)
 
 
 def open_cluster(

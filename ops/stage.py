@@ -1,7 +1,7 @@
 """Puts executors on a cluster: gives each rank its buffers, and queues each launch between its begin and its end."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,13 +76,23 @@ class Team:
             self.stage.cluster.table.touch(buffer, Mode.READ)
         launch.end = self.peers[launch.member].resources.main.queue(site, Kind.END, ref=launch.place)
 
-    async def launch(self, id: int, executor: Executor, load_input: Callable[[np.ndarray], None] | None = None) -> None:
-        """Queue one member's launch."""
-        peer, site = self.peers[id], self.stage.site_of(executor)
-        peer.resources.use_reduction(self.operation.op)
+    async def launch(
+        self,
+        id: int,
+        executor: Executor,
+        load_input: Callable[[np.ndarray], None] | None = None,
+        site: int | None = None,
+    ) -> None:
+        """Queue one member's launch. Its ends are at `site`, or else at the executor's definition."""
+        site = self.stage.site_of(executor) if site is None else site
         launch = self.begin(id, site, load_input)
-        await executor.body(Rank(self, peer, self.peers, self.operation.ranks), **self.shape.params)
+        await self.run(id, executor)
         self.end(launch, site)
+
+    def run(self, id: int, executor: Executor) -> Awaitable[None]:
+        """Queue one member's tasks, without the ends of a launch."""
+        self.peers[id].resources.use_reduction(self.operation.op)
+        return executor(Rank(self, self.peers[id], self.peers, self.operation.ranks), **self.shape.params)
 
 
 class Stage:
@@ -94,6 +104,8 @@ class Stage:
         self.usage = Usage()
         #: How many launches are being queued, as far as is known yet.
         self.launches = 0
+        #: How many targets have been given buffers. An open cluster runs many.
+        self.runs = 0
         #: For operators: state that their ranks share, their own judges, and lines for the report.
         self.shared: dict[object, Any] = {}
         self.judges: list[Judge] = []
@@ -170,6 +182,7 @@ class Stage:
     def teams(self, collective: Collective, shapes: Sequence[Shape], scratch_bytes: int) -> Callable[[int], Team]:
         """Allocate for launches that take `shapes` in turn. Returns a function from a launch's number to its team."""
         buffers = self.allocate(collective, shapes, scratch_bytes)
+        self.runs += 1
 
         @functools.cache
         def team(number: int) -> Team:

@@ -1,0 +1,22 @@
+import argparse
+
+from ..jobs.plan_options import PlanOptions
+from .arguments import Parser, options_from, quiet_stdout, show
+
+
+def configure(parser: Parser) -> None:
+    parser.add_target()
+    parser.add_options(PlanOptions, without=("launches",))
+    parser.add_json()
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments, PlanOptions)
+
+    from ..jobs.blocking import block_on
+    from ..jobs.plan import plan_job
+
+    with quiet_stdout(arguments):
+        plan = block_on(lambda: plan_job(arguments.target, options))
+    show(arguments, plan)
+    return 0 if plan.ok else 1

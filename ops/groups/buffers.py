@@ -1,0 +1,41 @@
+"""Holds a caller's own buffers to what a collective needs, and makes those that a caller leaves out."""
+
+from collections.abc import Callable
+
+from ...devices.elements import ElementType
+from ...devices.errors import UsageError
+from ...scheduler.handles import Buffer
+from ..shape import Layout
+
+
+def require_buffer(what: str, buffer: object, rank: int) -> Buffer:
+    if type(buffer) is not Buffer:
+        raise UsageError(f"{what} must be a buffer, such as alloc gives, not {type(buffer).__name__}")
+    if buffer.rank != rank:
+        raise UsageError(f"{what} on rank {rank} must be in that rank's memory, and {buffer} is not")
+    return buffer
+
+
+def require_fit(what: str, buffer: Buffer, count: int, element: ElementType) -> None:
+    if buffer.element is not element or buffer.count != count:
+        raise UsageError(f"{what} needs {count} of {element.name}, but {buffer} is {buffer.count} of {buffer.dtype}")
+
+
+def overlap(one: Buffer, other: Buffer) -> bool:
+    return max(one.address, other.address) < min(one.address + one.size_bytes, other.address + other.size_bytes)
+
+
+def lie_in_place(layout: Layout, input: Buffer, output: Buffer) -> bool:
+    """Whether input and output share memory in the one way that an algorithm expects."""
+    shift = (layout.input_offset - layout.output_offset) * input.item_bytes
+    return input.region is output.region and input.address - output.address == shift
+
+
+def lay_out(layout: Layout, in_place: bool, memory: Callable[[str, int], Buffer]) -> tuple[Buffer, Buffer]:
+    """An input and an output. `memory` is given a purpose and a count."""
+    if not in_place:
+        return memory("input", layout.input_count), memory("output", layout.output_count)
+    input = slice(layout.input_offset, layout.input_offset + layout.input_count)
+    output = slice(layout.output_offset, layout.output_offset + layout.output_count)
+    whole = memory("output", max(input.stop, output.stop))
+    return whole[input], whole[output]

@@ -1,0 +1,91 @@
+"""One rank's call of a group's operation, and the handle that it gets back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from ...devices.errors import UsageError
+from ...scheduler.handles import Buffer, Event
+from ...scheduler.rows import NONE, Kind
+from ...scheduler.stream import Stream
+from ..executor import Executor
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """What the members of an operation must agree on. None stands for what the collective does not have."""
+
+    operation: str
+    count: int | None
+    type: str
+    reduction: str | None
+    root: int | None
+    #: None leaves it to the machine.
+    algorithm: Executor | None
+    parameters: dict[str, Any]
+
+    def differences(self, other: "Terms") -> list[str]:
+        return [name for name in self.__struct_fields__ if self._key(name) != other._key(name)]
+
+    def _key(self, name: str) -> object:
+        # A program may define its algorithm anew on each rank.
+        if name == "algorithm" and self.algorithm:
+            return identity(self.algorithm)
+        return getattr(self, name)
+
+    def spell(self, name: str) -> str:
+        if name == "algorithm":
+            return self.algorithm.name if self.algorithm else "the usual one"
+        return str(getattr(self, name))
+
+
+def identity(executor: Executor) -> object:
+    """The same for two executors that were made from one definition."""
+    return executor.name, getattr(executor.body, "__code__", executor.body)
+
+
+class Call(msgspec.Struct, eq=False, kw_only=True):
+    #: The method that was called.
+    name: str
+    terms: Terms
+    #: None where this member has no use for the buffer.
+    input: Buffer | None
+    output: Buffer | None
+    #: This member's sizes in an uneven collective.
+    counts: Any = None
+
+
+class Ticket(msgspec.Struct, eq=False):
+    """A call that has been issued."""
+
+    call: Call
+    rank: int
+    site: int
+    #: The operation starts after `issued`, which `task` records, and ends with `done`.
+    task: int
+    issued: Event
+    done: Event
+
+
+class Work:
+    """An operation in flight on one rank."""
+
+    def __init__(self, main: Stream, events: Sequence[Event]) -> None:
+        self._main, self._events = main, events
+        self._joined = False
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """Put what `stream` (the main one, unless given) queues from now on after the operation. Returns at once."""
+        self.join(self._main.table.here(), self._main if stream is None else stream)
+
+    def join(self, site: int, stream: Stream) -> None:
+        require_own_stream(self._main, stream)
+        if stream is not self._main or not self._joined:
+            for event in self._events:
+                stream.queue(site, Kind.EVENT_WAIT, ref=event.id, amount=NONE)
+        self._joined |= stream is self._main
+
+
+def require_own_stream(main: Stream, stream: object) -> None:
+    if not isinstance(stream, Stream) or stream.rank != main.rank or stream.cluster is not main.cluster:
+        raise UsageError(f"expected a stream of rank {main.rank}, such as rank.main or rank.stream(0), not {stream!r}")

@@ -1,0 +1,216 @@
+"""A group, as a program sees it. Each operation is queued, and returns its `Work` at once."""
+
+import copy
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from ...devices.elements import REDUCTIONS, reduction_code
+from ...devices.errors import UsageError, unknown
+from ...scheduler.handles import Buffer, spell
+from ...scheduler.stream import Stream
+from ..executor import Executor
+from .buffers import require_buffer, require_fit
+from .calls import Call, Terms, Work, require_own_stream
+from .choosing import algorithm_for
+from .lane import member_number, title_of
+from .switchboard import Addressed, Switchboard
+
+Counts = Sequence[int]
+
+
+class How(TypedDict, total=False):
+    """The keywords that every operation takes."""
+
+    #: A name such as "ring", or an executor. The machine's usual one, unless given.
+    algorithm: str | Executor | None
+    #: The algorithm's parameters.
+    params: Mapping[str, Any] | None
+    #: The operation follows what this stream holds, and what is queued there later follows the operation.
+    #: Unless given, it follows what the main stream holds, and runs beside what is queued there later.
+    stream: Stream | None
+
+
+class Group:
+    """Members are numbered from 0 in rising order of rank. `root`, `dst` and `src` are such numbers."""
+
+    def __init__(
+        self,
+        board: Switchboard,
+        main: Stream,
+        ranks: tuple[int, ...],
+        name: str | None,
+        works: list[Work],
+        check_buffers: bool,
+    ) -> None:
+        self.ranks, self.name = ranks, name
+        self.size, self.id = len(ranks), ranks.index(main.rank)
+        self._board, self._main, self._works = board, main, works
+        self._title, self._check_buffers = title_of(ranks, name), check_buffers
+
+    def __repr__(self) -> str:
+        return f"<member {self.id} of {self._title}>"
+
+    def all_reduce(self, buffer: Buffer, op: str = "sum", *, output: Buffer | None = None, **how: Unpack[How]) -> Work:
+        """In place, unless there is an `output`."""
+        output = buffer if output is None else output
+        return self._even("all_reduce", how, (buffer, 1), (output, 1), op=op)
+
+    def all_gather(self, output: Buffer, input: Buffer, **how: Unpack[How]) -> Work:
+        return self._even("all_gather", how, (input, 1), (output, self.size))
+
+    def reduce_scatter(self, output: Buffer, input: Buffer, op: str = "sum", **how: Unpack[How]) -> Work:
+        return self._even("reduce_scatter", how, (input, self.size), (output, 1), op=op)
+
+    def broadcast(self, buffer: Buffer, root: int = 0, **how: Unpack[How]) -> Work:
+        return self._even("broadcast", how, (buffer, 1), (buffer, 1), root=root)
+
+    def reduce(self, buffer: Buffer, root: int = 0, op: str = "sum", **how: Unpack[How]) -> Work:
+        """Into the root's buffer. The others' stay as they are."""
+        return self._even("reduce", how, (buffer, 1), (buffer, 1) if self.id == root else None, op=op, root=root)
+
+    def scatter(self, output: Buffer, input: Buffer | None = None, root: int = 0, **how: Unpack[How]) -> Work:
+        """Only the root needs an `input`."""
+        return self._even("scatter", how, (input, self.size) if self.id == root else None, (output, 1), root=root)
+
+    def gather(self, output: Buffer | None, input: Buffer, root: int = 0, **how: Unpack[How]) -> Work:
+        """Only the root needs an `output`."""
+        return self._even("gather", how, (input, 1), (output, self.size) if self.id == root else None, root=root)
+
+    def all_to_all(self, output: Buffer, input: Buffer, **how: Unpack[How]) -> Work:
+        return self._even("all_to_all", how, (input, self.size), (output, self.size))
+
+    def barrier(self, **how: Unpack[How]) -> Work:
+        return self._even("barrier", how, None, None)
+
+    def all_gather_v(
+        self, output: Buffer, input: Buffer, counts: Counts, displacements: Counts | None = None, **how: Unpack[How]
+    ) -> Work:
+        """Member i's input lands at `displacements[i]`; the blocks lie end to end unless those are given."""
+        return self._uneven("all_gather_v", how, input, output, {"counts": counts, "displacements": displacements})
+
+    def reduce_scatter_v(
+        self,
+        output: Buffer,
+        input: Buffer,
+        counts: Counts,
+        displacements: Counts | None = None,
+        op: str = "sum",
+        **how: Unpack[How],
+    ) -> Work:
+        blocks = {"counts": counts, "displacements": displacements}
+        return self._uneven("reduce_scatter_v", how, input, output, blocks, op)
+
+    def all_to_all_v(
+        self,
+        output: Buffer,
+        input: Buffer,
+        recv_counts: Counts,
+        send_counts: Counts,
+        *,
+        recv_displacements: Counts | None = None,
+        send_displacements: Counts | None = None,
+        **how: Unpack[How],
+    ) -> Work:
+        sizes = {"send_counts": send_counts, "send_displacements": send_displacements}
+        sizes |= {"recv_counts": recv_counts, "recv_displacements": recv_displacements}
+        return self._uneven("all_to_all_v", how, input, output, sizes)
+
+    def all_to_all_vc(self, output: Buffer, input: Buffer, counts: Sequence[Counts], **how: Unpack[How]) -> Work:
+        """`counts[i][j]` elements go from member i to member j. Every member gives the whole matrix."""
+        return self._uneven("all_to_all_vc", how, input, output, () if counts is None else counts)
+
+    def send(self, buffer: Buffer, dst: int, tag: Hashable = 0, **how: Unpack[How]) -> Work:
+        """The nth send to `dst` under a tag meets its nth `recv` from this member under that tag."""
+        return self._issue(self._site(), how, [self._message(how, "send", buffer, dst, tag)])
+
+    def recv(self, buffer: Buffer, src: int, tag: Hashable = 0, **how: Unpack[How]) -> Work:
+        return self._issue(self._site(), how, [self._message(how, "recv", buffer, src, tag)])
+
+    def batch_send_recv(self, messages: Iterable[Sequence[Any]], **how: Unpack[How]) -> Work:
+        """Sends and receives whose order does not matter: each `("send", buffer, dst)` or `("recv", buffer, src)`.
+
+        A fourth entry is the tag. Only the members that have messages need call it.
+        """
+        batch = []
+        for each in messages:
+            if not isinstance(each, Sequence) or len(each) not in (3, 4) or each[0] not in ("send", "recv"):
+                raise UsageError(f'a message is ("send", buffer, dst) or ("recv", buffer, src), not {each!r}')
+            batch.append(self._message(how, *each))
+        return self._issue(self._site(), how, batch)
+
+    def _site(self, depth: int = 3) -> int:
+        return self._main.table.here(depth)
+
+    def _terms(
+        self, how: How, operation: str, count: int | None, dtype: str, op: str | None, root: int | None
+    ) -> Terms:
+        for name in how.keys() - How.__optional_keys__:
+            raise unknown(f"argument of {operation}", name, sorted(How.__optional_keys__))
+        size = 2 if operation == "send_recv" else self.size
+        algorithm, params = algorithm_for(operation, how.get("algorithm"), how.get("params"), size)
+        reduction = None if op is None else REDUCTIONS[reduction_code(op)]
+        return Terms(operation, count, dtype, reduction, root, algorithm, params)
+
+    def _even(
+        self,
+        name: str,
+        how: How,
+        input: tuple[Any, int] | None,
+        output: tuple[Any, int] | None,
+        *,
+        op: str | None = None,
+        root: int | None = None,
+    ) -> Work:
+        """Each side that this member has is a buffer, and how many times the operation's count it holds."""
+        root = None if root is None else member_number("root", root, self.ranks, self._title)
+        sides = {
+            what: (require_buffer(f"the {what} of {name}", side[0], self._main.rank), side[1])
+            for what, side in (("input", input), ("output", output))
+            if side
+        }
+        count, dtype = None, "fp32"
+        if sides:
+            small, blocks = min(sides.values(), key=operator.itemgetter(1))
+            if len(small) % blocks:
+                raise UsageError(f"{name} needs {blocks} equal blocks, but {small} has {len(small)} elements")
+            count, dtype = len(small) // blocks, small.dtype
+            for what, (buffer, blocks) in sides.items():
+                require_fit(f"the {what} of {name}", buffer, count * blocks, small.element)
+        terms = self._terms(how, name, count, dtype, op, root)
+        return self._collective(
+            how, Call(name=name, terms=terms, input=input and input[0], output=output and output[0])
+        )
+
+    def _uneven(self, name: str, how: How, input: Buffer, output: Buffer, counts: Any, op: str | None = None) -> Work:
+        for what, buffer in (("input", input), ("output", output)):
+            require_buffer(f"the {what} of {name}", buffer, self._main.rank)
+        require_fit(f"the output of {name}", output, len(output), input.element)
+        terms = self._terms(how, name, None, input.dtype, op, None)
+        return self._collective(
+            how, Call(name=name, terms=terms, input=input, output=output, counts=copy.deepcopy(counts))
+        )
+
+    def _collective(self, how: How, call: Call) -> Work:
+        communicator = self._board.communicator((self.ranks, self.name), self.ranks, self._title, pair=False)
+        communicator.checks_buffers &= self._check_buffers
+        return self._issue(self._site(5), how, [(communicator, self.id, call)])
+
+    def _message(self, how: How, name: str, buffer: Buffer, peer: int, tag: Hashable = 0) -> Addressed:
+        sending = name == "send"
+        require_buffer(f"the buffer of {name}", buffer, self._main.rank)
+        peer = member_number("dst" if sending else "src", peer, self.ranks, self._title)
+        if not isinstance(tag, Hashable):
+            raise UsageError(f"a tag is a number or text, not {tag!r}")
+        src, dst = (self.ranks[each] for each in ((self.id, peer) if sending else (peer, self.id)))
+        title = f"{self._title}, from rank {src} to rank {dst}" + ("" if tag == 0 else f", tag {spell(tag)}")
+        communicator = self._board.communicator((self.ranks, self.name, src, dst, tag), (src, dst), title, pair=True)
+        terms = self._terms(how, "send_recv", len(buffer), buffer.dtype, None, None)
+        input, output = (buffer, None) if sending else (None, buffer)
+        return communicator, int(not sending), Call(name=name, terms=terms, input=input, output=output)
+
+    def _issue(self, site: int, how: How, batch: Sequence[Addressed]) -> Work:
+        if (stream := how.get("stream")) is not None:
+            require_own_stream(self._main, stream)
+        self._works.append(self._board.issue(site, self._main, stream, batch))
+        return self._works[-1]

@@ -1,0 +1,70 @@
+"""Amends the checks' findings with what only the groups know."""
+
+import bisect
+import copy
+
+import msgspec
+import numpy as np
+
+from ...checks.blame import blame
+from ...devices.errors import UsageError
+from ...scheduler.execution import Execution
+from ...scheduler.findings import Finding, TaskRef
+from ..collectives import COLLECTIVES
+from .calls import Ticket
+from .mismatch import Mismatches, call_ref
+from .switchboard import Switchboard
+
+_STUCK = ("deadlock", "timeout", "task_failed")
+
+
+def judge(board: Switchboard, execution: Execution, findings: list[Finding]) -> list[Finding]:
+    for host in board.failures.values():
+        if isinstance(host.error, UsageError):
+            raise host.error
+    if board.failures:
+        findings = _blame_with_lanes(board, execution) + [each for each in findings if each.kind not in _STUCK]
+    mismatches = Mismatches(execution, board).findings()
+    if mismatches and not execution.replay.faults:
+        findings = [each for each in findings if each.kind != "deadlock"]
+    findings = mismatches + findings
+    calls = (
+        meeting.tickets[0].call for each in board.communicators.values() for meeting in each.meetings if meeting.started
+    )
+    for name in dict.fromkeys(call.terms.operation for call in calls):
+        if own_judge := COLLECTIVES[name].judge:
+            findings = own_judge(execution, findings)
+    return [each if each in mismatches else _with_calls(board, execution, each) for each in findings]
+
+
+def _blame_with_lanes(board: Switchboard, execution: Execution) -> list[Finding]:
+    """An algorithm that raised counts as its rank's executor."""
+    wider = copy.copy(execution)
+    wider.studies = {}
+    wider.hosts = list({host.rank: host for host in (*execution.hosts, *board.failures.values())}.values())
+    return blame(wider).findings
+
+
+def _with_calls(board: Switchboard, execution: Execution, finding: Finding) -> Finding:
+    """Add the program's line for each task that lies inside an algorithm."""
+    tickets = [_ticket_of(board, execution, task) for task in finding.tasks]
+    shown = {(task.file, task.line) for task in finding.tasks}
+    calls = {(ref.file, ref.line): ref for ref in (call_ref(execution, each) for each in tickets if each)}
+    help = finding.help
+    if finding.kind == "race" and any(tickets) and len({each and each.issued.name for each in tickets}) > 1:
+        help = (
+            "an operation uses its buffers from its call until `work.wait(stream)`; wait for the one that comes first"
+        )
+    tasks = [*finding.tasks, *(ref for line, ref in calls.items() if line not in shown)]
+    return msgspec.structs.replace(finding, tasks=tasks, help=help)
+
+
+def _ticket_of(board: Switchboard, execution: Execution, ref: TaskRef) -> Ticket | None:
+    table = execution.table
+    for stream, queuer in table.stream_queuers.items():
+        if table.stream_ranks[stream] == ref.rank and table.stream_name(stream) == ref.stream:
+            task = np.flatnonzero((execution.rows["stream"] == stream) & (execution.steps["index"] == ref.index))
+            spans = board.spans.get(queuer, [])
+            if len(task) and (place := bisect.bisect_right(spans, int(task[0]), key=lambda span: span.first_task)):
+                return spans[place - 1].ticket
+    return None

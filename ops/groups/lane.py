@@ -1,0 +1,91 @@
+"""What one member of a group keeps for the group's operations: streams, memory, notifies and windows."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from ...checks.wording import ranks_phrase
+from ...devices.elements import ElementType
+from ...devices.errors import UsageError
+from ...scheduler.handles import Buffer
+from ...scheduler.stream import Stream
+from ..executor import Executor
+from ..resources import Resources
+from ..stage import Stage
+from .calls import identity
+
+
+def members_of(ranks: Iterable[int] | None, size: int) -> tuple[int, ...]:
+    """A group's ranks, in rising order. None is every rank."""
+    if ranks is None:
+        return tuple(range(size))
+    given = list(itertools.islice(ranks, size + 1)) if isinstance(ranks, Iterable) else []
+    if not given:
+        raise UsageError(f"a group takes a list of ranks, with at least one, not {ranks!r}")
+    for rank in given:
+        if not hasattr(rank, "__index__") or not 0 <= rank < size:
+            raise UsageError(f"there is no rank {rank!r} among {size}")
+    members = tuple(sorted(map(int, given)))
+    for rank, following in itertools.pairwise(members):
+        if rank == following:
+            raise UsageError(f"rank {rank} is in the group twice")
+    return members
+
+
+def title_of(members: tuple[int, ...], name: str | None) -> str:
+    ranks = ranks_phrase(members).partition(" ")[2]
+    return f"group {name!r} ({ranks})" if name else f"group [{ranks}]"
+
+
+def member_number(what: str, number: Any, members: tuple[int, ...], title: str) -> int:
+    if isinstance(number, bool) or not hasattr(number, "__index__") or not 0 <= number < len(members):
+        hint = (
+            f"; rank {number} is its member {members.index(number)}"
+            if type(number) is int and number in members
+            else ""
+        )
+        raise UsageError(f"{what} is a number in {title}, from 0 to {len(members) - 1}, not {number!r}{hint}")
+    return int(number)
+
+
+class Lane:
+    """The lane's operations run one after another. They are not queued by the rank's executor, but by `queuer`."""
+
+    def __init__(self, stage: Stage, rank: int, title: str) -> None:
+        self.rank, self.title = rank, title
+        self._stage = stage
+        self.main = stage.extra_stream(rank, f"stream of {title}", active=True)
+        self.queuer = stage.cluster.topology.size + self.main.id
+        stage.cluster.table.stream_queuers[self.main.id] = self.queuer
+        self.subs: dict[int, Stream] = {}
+        self._resources: dict[object, Resources] = {}
+        self._memory: dict[tuple[str, ElementType], Buffer] = {}
+
+    def _sub(self, number: int) -> Stream:
+        if number not in self.subs:
+            sub = self._stage.extra_stream(self.rank, f"sub stream {number} of {self.title}", active=True)
+            self._stage.cluster.table.stream_queuers[sub.id] = self.queuer
+            self.subs[number] = sub
+        return self.subs[number]
+
+    def resources(self, executor: Executor) -> Resources:
+        """Algorithms share the streams. Each has its own notifies and windows, so two sound ones are sound in turn."""
+        key = identity(executor)
+        if key not in self._resources:
+            self._resources[key] = Resources(self._stage.cluster, self.main, self.title, self._sub)
+        return self._resources[key]
+
+    def memory(self, purpose: str, count: int, element: ElementType) -> Buffer:
+        """Memory that each operation may use afresh."""
+        held = self._memory.get((purpose, element))
+        if held is None or held.count < count:
+            room = count if held is None else max(count, 2 * held.count)
+            held = self._stage.cluster.table.add_region(self.rank, f"{purpose} of {self.title}", room, element)
+            self._memory[purpose, element] = held
+        return held[:count]
+
+    def reset(self) -> None:
+        """After a failure: drop all work, and all notifies and windows, whose state nobody knows."""
+        for stream in (self.main, *self.subs.values()):
+            stream.abort()
+        self._resources.clear()

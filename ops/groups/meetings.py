@@ -1,0 +1,64 @@
+"""Pairs the members' calls by their order in the group. The nth calls of all members make one meeting."""
+
+from collections.abc import Hashable
+
+import msgspec
+
+from ..stage import Stage
+from .calls import Ticket
+from .lane import Lane
+
+
+class Meeting(msgspec.Struct, eq=False):
+    communicator: "Communicator"
+    #: Its place among the communicator's operations, from 0.
+    index: int
+    #: By member, in the order of arrival.
+    tickets: dict[int, Ticket]
+    #: Whether its members' lanes have been given it.
+    started: bool = False
+
+    @property
+    def absent(self) -> list[int]:
+        """The cluster's ranks that have not issued it."""
+        return [rank for member, rank in enumerate(self.communicator.ranks) if member not in self.tickets]
+
+    @property
+    def agreed(self) -> bool:
+        first, *others = (ticket.call.terms for ticket in self.tickets.values())
+        return not any(terms != first and terms.differences(first) for terms in others)
+
+
+class Communicator:
+    """A group's collectives; or the sends from one of its members to another under one tag, sender first."""
+
+    def __init__(self, stage: Stage, ranks: tuple[int, ...], title: str, *, pair: bool) -> None:
+        self.ranks, self.title, self.pair = ranks, title, pair
+        self.lanes = [Lane(stage, rank, title) for rank in ranks]
+        #: Whether ranks that pass the same buffers in different orders are reported.
+        self.checks_buffers = not pair
+        #: How often each algorithm has been launched here: what it sees as `rank.launch`.
+        self.launches: dict[Hashable, int] = {}
+        self.forget()
+
+    def forget(self) -> None:
+        """Start again from the first meeting."""
+        self.meetings: list[Meeting] = []
+        self._issued = [0] * len(self.ranks)
+
+    def next_meeting(self, member: int) -> Meeting:
+        index = self._issued[member]
+        self._issued[member] += 1
+        if index == len(self.meetings):
+            self.meetings.append(Meeting(self, index, {}))
+        return self.meetings[index]
+
+    def can_start(self, meeting: Meeting) -> bool:
+        """After a disagreement nothing starts, as nobody can say which calls belong together."""
+        in_turn = not meeting.index or self.meetings[meeting.index - 1].started
+        return len(meeting.tickets) == len(self.ranks) and in_turn and meeting.agreed
+
+    @property
+    def held_up(self) -> Meeting | None:
+        """The first meeting that has not started."""
+        return next((meeting for meeting in self.meetings if not meeting.started), None)

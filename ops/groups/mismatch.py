@@ -1,0 +1,228 @@
+"""mismatch: ranks disagree on an operation, on whether there is one, or on the order of several."""
+
+import graphlib
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import msgspec
+
+from ...checks.causes import MOST_FINDINGS, with_remainder
+from ...checks.waiting import WaitGraph
+from ...checks.wording import counted, ranks_phrase
+from ...scheduler.execution import Execution
+from ...scheduler.findings import Finding, TaskRef
+from ...scheduler.rows import NONE, Kind
+from .calls import Ticket
+from .meetings import Communicator, Meeting
+from .switchboard import Switchboard
+
+_MOST_CALLS_SHOWN = 12
+_SAME_ORDER = "every member must issue a group's operations in the same order, with the same arguments"
+
+
+def call_ref(execution: Execution, ticket: Ticket) -> TaskRef:
+    return msgspec.structs.replace(execution.ref(ticket.task), kind=ticket.call.name)
+
+
+def _odd_one_out(camps: Sequence[Sequence[int]]) -> int | None:
+    """The one rank that stands against all the others. Of two ranks, either may be right."""
+    sizes = sorted(camps, key=len)
+    return sizes[0][0] if len(sizes) == 2 and len(sizes[0]) == 1 < len(sizes[1]) else None
+
+
+def _title(meeting: Meeting) -> str:
+    return f"operation {meeting.index + 1} of {meeting.communicator.title}"
+
+
+class Mismatches:
+    def __init__(self, execution: Execution, board: Switchboard) -> None:
+        self._execution, self._board = execution, board
+        self._held = [meeting for each in board.communicators.values() if (meeting := each.held_up)]
+        self._stopped = {host.rank: host for host in execution.hosts if host.error}
+
+    def findings(self) -> list[Finding]:
+        """One for each set of lines."""
+        found = [self._disagreement(meeting) for meeting in self._held if not meeting.agreed]
+        found += [each for meeting in self._held if meeting.agreed and (each := self._absence(meeting))]
+        found += self._cycle()
+        found += [each for one in self._board.communicators.values() if (each := self._swap(one))]
+        by_lines: dict[Hashable, list[Finding]] = {}
+        for finding in found:
+            by_lines.setdefault(frozenset((task.file, task.line) for task in finding.tasks), []).append(finding)
+        firsts = [
+            msgspec.structs.replace(
+                first,
+                notes=[*first.notes, *[f"the same lines fail in {counted(len(rest), 'more group')}"] * bool(rest)],
+            )
+            for first, *rest in by_lines.values()
+        ]
+        return with_remainder(firsts[:MOST_FINDINGS], len(firsts))
+
+    def _finding(
+        self, message: str, calls: Iterable[Ticket | int], help: str, culprit: int | None, ranks: Iterable[int]
+    ) -> Finding:
+        """`calls` are tickets, or other tasks."""
+        execution = self._execution
+        victims = sorted(set(ranks) - {culprit})
+        notes = [] if culprit is None else [f"rank {culprit} is the odd one out"]
+        finding = execution.finding("mismatch", message, [], help=help, culprit=culprit, victims=victims, notes=notes)
+        refs = [execution.ref(each) if isinstance(each, int) else call_ref(execution, each) for each in calls]
+        return msgspec.structs.replace(finding, tasks=refs[:_MOST_CALLS_SHOWN])
+
+    def _disagreement(self, meeting: Meeting) -> Finding:
+        camps: list[list[Ticket]] = []
+        for _, ticket in sorted(meeting.tickets.items()):
+            camp = next((each for each in camps if not ticket.call.terms.differences(each[0].call.terms)), None)
+            if camp is None:
+                camps.append(camp := [])
+            camp.append(ticket)
+        camps.sort(key=len)
+        ranks = [[ticket.rank for ticket in camp] for camp in camps]
+        term = camps[0][0].call.terms.differences(camps[-1][0].call.terms)[0]
+        sides = " and ".join(f"{camps[at][0].call.terms.spell(term)} on {ranks_phrase(ranks[at])}" for at in (0, -1))
+        message = f"ranks disagree on the {term} in {_title(meeting)}: {sides}"
+        calls = [camp[0] for camp in (camps[0], *camps[:0:-1])]
+        return self._finding(message, calls, _SAME_ORDER, _odd_one_out(ranks), meeting.communicator.ranks)
+
+    def _absence(self, meeting: Meeting) -> Finding | None:
+        """A rank that was stopped might have issued the operation yet, so only those that ran to their end count."""
+        absent = [rank for rank in meeting.absent if rank not in self._stopped]
+        if not absent:
+            return None
+        communicator, ticket = meeting.communicator, meeting.tickets[min(meeting.tickets)]
+        present = [each.rank for each in meeting.tickets.values()]
+        if communicator.pair:
+            missing = "recv" if ticket.call.name == "send" else "send"
+            message = f"rank {absent[0]} never issues the {missing} for {_title(meeting)}"
+            help = "a send and its recv need the same group and tag, and must name each other's number in the group"
+        else:
+            message = (
+                f"{_title(meeting)}, {ticket.call.name}, is issued by {ranks_phrase(present)} "
+                f"and never by {ranks_phrase(absent)}"
+            )
+            help = _SAME_ORDER
+        culprit = _odd_one_out([present, meeting.absent])
+        return self._finding(message, self._parting(meeting, ticket, absent[0]), help, culprit, present)
+
+    def _parting(self, meeting: Meeting, ticket: Ticket, rank: int) -> list[Ticket | int]:
+        """Where an absent rank went another way: a call that nobody answers, a line of its own, or its end."""
+        for other in self._held:
+            for stray in other.tickets.values():
+                if stray.rank == rank and other.absent:
+                    return [ticket, stray]
+        communicator, place = meeting.communicator, self._execution.place
+        members = communicator.ranks.index(ticket.rank), communicator.ranks.index(rank)
+        for earlier in () if communicator.pair else communicator.meetings[: meeting.index]:
+            theirs, ours = (earlier.tickets[member] for member in members)
+            if place(theirs.task) != place(ours.task):
+                return [ticket, ours, theirs]
+        ends = [each.end for each in self._execution.launches if each.borrowed and each.input.rank == rank]
+        return [ticket, *ends[-1:]]
+
+    def _cycle(self) -> list[Finding]:
+        """Operations that each come before the next on some rank: in a stream, or by a wait on the host."""
+        before: dict[Meeting | tuple[Meeting, ...], list[Meeting | tuple[Meeting, ...]]] = {}
+        steps: dict[tuple[Meeting, Meeting], tuple[int, bool]] = {}
+        for stream, batches in self._board.issued.items():
+            for early, late in itertools.pairwise(map(tuple, batches)):
+                before.setdefault(early, list(early))
+                for meeting in late:
+                    before.setdefault(meeting, []).append(early)
+                    steps |= {(each, meeting): (stream.rank, False) for each in early}
+        for rank, early_one, late_one in self._host_waits():
+            before.setdefault(late_one, []).append(early_one)
+            steps.setdefault((early_one, late_one), (rank, True))
+        try:
+            graphlib.TopologicalSorter(before).prepare()
+        except graphlib.CycleError as error:
+            cycle = [each for each in error.args[1][1:] if isinstance(each, Meeting)]
+            return [self._describe_cycle([(*pair, *steps[pair]) for pair in itertools.pairwise([*cycle, cycle[0]])])]
+        return []
+
+    def _describe_cycle(self, steps: list[tuple[Meeting, Meeting, int, bool]]) -> Finding:
+        """Each step is two meetings, the rank that puts them in that order, and whether it does so on the host."""
+        # Begin where the rank changes, so that each rank's run of steps is in one piece.
+        start = min(range(len(steps)), key=lambda at: (steps[at][2] == steps[at - 1][2], steps[at][2]))
+        runs = [list(run) for _, run in itertools.groupby(steps[start:] + steps[:start], lambda step: step[2])]
+        calls, says = list[Ticket](), []
+        for run in runs:
+            early, late, rank = run[0][0], run[-1][1], run[0][2]
+            calls += [each for meeting in (early, late) for each in meeting.tickets.values() if each.rank == rank]
+            says.append(f"rank {rank} {'waits for' if run[-1][3] else 'issues'} {_title(early)} before {_title(late)}")
+        shown = says if len(says) <= 3 else [*says[:2], f"and so on round {len(says)} ranks"]
+        on_host = any(step[3] for step in steps)
+        help = "issue them in one order on every rank, or from different streams"
+        if any(step[0].communicator.pair for step in steps):
+            help += "; batch_send_recv takes sends and receives in any order"
+        culprit = self._odd_order(runs[0][0][0], runs[0][-1][1]) if len(runs) == 2 and not on_host else None
+        ranks = [rank for step in steps for rank in step[0].communicator.ranks]
+        finding = self._finding(f"operations wait for each other: {'; '.join(shown)}", calls, help, culprit, ranks)
+        return msgspec.structs.replace(finding, kind="deadlock") if on_host else finding
+
+    @staticmethod
+    def _odd_order(one: Meeting, other: Meeting) -> int | None:
+        tasks = {ticket.rank: ticket.task for ticket in one.tickets.values()}
+        camps: tuple[list[int], list[int]] = [], []
+        for ticket in other.tickets.values():
+            if ticket.rank in tasks:
+                camps[ticket.task < tasks[ticket.rank]].append(ticket.rank)
+        return _odd_one_out(camps)
+
+    def _host_waits(self) -> Iterator[tuple[int, Meeting, Meeting]]:
+        """A rank, the meeting behind which its program is stuck, and one that it has therefore not come to."""
+        execution = self._execution
+        if not self._held or not self._stopped:
+            return
+        behind = WaitGraph(execution).behind
+        awaited = {
+            ticket.done.id: meeting
+            for held in self._held
+            for meeting in held.communicator.meetings[held.index :]
+            for ticket in meeting.tickets.values()
+        }
+        for rank, host in self._stopped.items():
+            if rank is None or host.waiting_for == NONE:
+                continue
+            task, seen = int(execution.timeline.streams[execution.stream(host.waiting_for)]["task"]), set()
+            while task in behind and task not in seen:
+                seen.add(task)
+                if execution.kind(task) == Kind.EVENT_WAIT and (early := awaited.get(execution.signal(task).id)):
+                    early = early.communicator.held_up or early
+                    yield from ((rank, early, late) for late in self._held if rank in late.absent)
+                    break
+                following = behind[task]
+                task = following[0] if isinstance(following, list) else NONE
+
+    def _swap(self, communicator: Communicator) -> Finding | None:
+        """Calls that look alike pair up whatever they hold, so a swap would silently mix two tensors."""
+        meetings = communicator.meetings
+        if not communicator.checks_buffers or communicator.held_up:
+            return None
+        camps: dict[tuple[Hashable, ...], list[int]] = {}
+        for member in range(len(communicator.ranks)):
+            camps.setdefault(tuple(self._buffers(each.tickets[member]) for each in meetings), []).append(member)
+        usual, *others = sorted(camps, key=lambda order: -len(camps[order]))
+        for order in others:
+            places = [at for at in range(len(meetings)) if order[at] != usual[at]]
+            if Counter(order[at] for at in places) == Counter(usual[at] for at in places):
+                meeting, odd = meetings[places[0]], camps[order][0]
+                calls = [meeting.tickets[odd], meeting.tickets[camps[usual][0]]]
+                one, other = (each.call.input or each.call.output for each in calls)
+                return self._finding(
+                    f"ranks pass the same buffers in different orders: {_title(meeting)} pairs {one} with {other}",
+                    calls,
+                    f"{_SAME_ORDER}; if this is meant, make the group with check_buffers=False",
+                    _odd_one_out([[communicator.ranks[member] for member in camp] for camp in camps.values()]),
+                    (),
+                )
+        return None
+
+    def _buffers(self, ticket: Ticket) -> Hashable:
+        """The allocations, not the ranges: a rank's own slice of one differs from rank to rank."""
+        call, origins = ticket.call, self._board.origins
+        buffers = [each for each in (call.input, call.output) if each is not None]
+        whole = max(buffers, key=len, default=None)
+        if whole is None:
+            return None
+        return origins.get(whole.region.id, whole.region.name), whole.address - whole.region.whole().address

@@ -1,0 +1,104 @@
+"""The loop over the communication buffer, for operations whose addresses change between executions.
+
+Peers see only each other's communication buffers. Each pass copies a piece in, runs the algorithm on it, and copies
+the result out. Which pieces those are follows from the claim, so no collective is known here by name.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...checks.claims import EVERY_RANK
+from ...devices.errors import Unsupported
+from ...scheduler.rows import Records
+from ..executor import Executor
+from ..rank import Rank
+from ..resources import Resources
+from ..shape import Collective, Shape
+from ..split import ALIGN_BYTES
+from ..stage import Team
+from .narrowing import narrowed
+
+#: The names of the buffer's two halves, each of `buffer_bytes`.
+HALVES = ("communication buffer (in)", "communication buffer (out)")
+MAX_PASSES = 4096
+
+
+class Pass(NamedTuple):
+    #: How many elements of each of the claim's parts the passes before it have done.
+    done: int
+    shape: Shape
+
+
+def passes_of(collective: Collective, shape: Shape, buffer_bytes: int) -> list[Pass]:
+    """As few as will do, each of a multiple of 128 bytes a piece where the buffer has room for that."""
+    if (parts := collective.claim(shape)) is None:
+        raise Unsupported("only an executor that claims a collective can be cut into passes; leave buffer_bytes out")
+    item_bytes, most = shape.element.size_bytes, int(parts["count"].max(initial=0))
+
+    def room_bytes(part: Shape) -> int:
+        return max(max(collective.layout(part, rank)[:2]) for rank in range(part.ranks)) * item_bytes
+
+    if room_bytes(whole := narrowed(collective, shape, 0, most)) <= buffer_bytes:
+        return [Pass(0, whole)]
+    least_bytes = room_bytes(narrowed(collective, shape, 0, 1))
+    fit = buffer_bytes // least_bytes
+    if not fit:
+        raise Unsupported(f"the communication buffer needs at least {least_bytes:,} bytes, not {buffer_bytes:,}")
+    step = fit - fit % (ALIGN_BYTES // item_bytes) or fit
+    if (count := -(-most // step)) > MAX_PASSES:
+        raise Unsupported(f"that takes {count:,} passes, and the limit is {MAX_PASSES:,}; use a larger buffer")
+    return [Pass(done, narrowed(collective, shape, done, step)) for done in range(0, most, step)]
+
+
+def in_passes(executor: Executor, passes: Sequence[Pass], buffer_bytes: int) -> Executor:
+    """The same operation, through the communication buffer."""
+
+    async def body(rank: Rank, **params: object) -> None:
+        outer, main = rank.team, rank.main
+        for number, (done, _) in enumerate(passes):
+            team = _team(outer, executor, passes, buffer_bytes, number)
+            mine, parts = team.peers[rank.id], (outer.operation.parts, team.operation.parts)
+            for there, here in _pieces(*parts, done, rank.id, "source", "source_offset"):
+                main.local_copy(mine.input[here], rank.input[there])
+            await team.run(rank.id, executor)
+            for there, here in _pieces(*parts, done, rank.id, "rank", "offset"):
+                main.local_copy(rank.output[there], mine.output[here])
+
+    return dataclasses.replace(executor, body=body)
+
+
+def _team(outer: Team, executor: Executor, passes: Sequence[Pass], buffer_bytes: int, number: int) -> Team:
+    """A pass has its own tag, and so its own notifies and windows. Passes share streams and memory."""
+    stage, shape = outer.stage, passes[number].shape
+    if (outer, number) not in stage.shared:
+        members = []
+        for id, peer in outer.peers.items():
+            own = peer.resources
+            if (own, HALVES) not in stage.shared:
+                add = functools.partial(stage.cluster.table.add_region, own.rank)
+                count = buffer_bytes // shape.element.size_bytes
+                stage.shared[own, HALVES] = [add(name, count, shape.element) for name in HALVES]
+            tagged = stage.shared.setdefault(
+                (own, number), Resources(stage.cluster, own.main, f"pass {number + 1}", own.sub)
+            )
+            counts = executor.collective.layout(shape, id)[:2]
+            halves = [half[:count] for half, count in zip(stage.shared[own, HALVES], counts, strict=True)]
+            members.append((tagged, [*halves, peer.scratch]))
+        stage.shared[outer, number] = Team(stage, executor.collective, shape, outer.number, members)
+    team: Team = stage.shared[outer, number]
+    return team
+
+
+def _pieces(whole: Records, part: Records, done: int, member: int, who: str, where: str) -> list[tuple[slice, slice]]:
+    """The ranges of a member's own buffer that a pass covers, each with its range in the communication buffer."""
+    mine = ((part[who] == member) | (part[who] == EVERY_RANK)) & (part["count"] > 0)
+    columns = whole[where][mine] + done, part[where][mine], part["count"][mine]
+    pieces: list[list[int]] = []
+    for there, here, count in sorted(set(zip(*(column.tolist() for column in columns), strict=True))):
+        if pieces and there - pieces[-1][0] == here - pieces[-1][1] == pieces[-1][2]:
+            pieces[-1][2] += count
+        else:
+            pieces.append([there, here, count])
+    return [(slice(there, there + count), slice(here, here + count)) for there, here, count in pieces]
