@@ -137,8 +137,8 @@ def _matched(lists: Sequence[Sequence[Message]]) -> Records:
             expecting = "has no receive for it" if expected is None else f"expects {expected}"
             raise refuse(f"rank {source} sends {sending} to rank {to}, which {expecting} (their message {turn + 1})")
         rows.append((to, receives[key].start, sent, source, sends[key].start))
-    rank, offset, count, source, source_offset = np.array(rows, np.int64).reshape(-1, 5).T
-    return claim(rank=rank, offset=offset, count=count, source=source, source_offset=source_offset)
+    ranks, offsets, counts, sources, source_offsets = np.array(rows, np.int64).reshape(-1, 5).T
+    return claim(rank=ranks, offset=offsets, count=counts, source=sources, source_offset=source_offsets)
 
 
 MESSAGES = (

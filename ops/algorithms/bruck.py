@@ -20,7 +20,7 @@ class Bruck:
     #: Which way partial sums travel: 1 or -1.
     direction: int
 
-    def _hops(self, ranks: int) -> list[int]:
+    def hops(self, ranks: int) -> list[int]:
         return [self.direction << k for k in range((ranks - 1).bit_length())]
 
     def _spans(self, parts: Parts, sender: int, hop: int) -> Iterator[slice]:
@@ -38,26 +38,30 @@ class Bruck:
 
     def reduce_parts(self, rank: Rank, work: Work, parts: Parts) -> None:
         me, p, mine = rank.id, rank.size, work.of(rank)
-        for hop in self._hops(p):
+        for hop in self.hops(p):
             to, source = rank.peer((me + hop) % p), rank.peer((me - hop) % p)
             theirs = work.of(to)
             with rank.channel(to, source) as stream:
                 for span in self._spans(parts, me, hop):
                     stream.write_reduce(theirs[span], mine[span])
 
-    def spread_parts(self, rank: Rank, work: Work, parts: Parts) -> None:
-        me, p, mine = rank.id, rank.size, work.of(rank)
-        for hop in reversed(self._hops(p)):
+    def spread_parts(self, rank: Rank, work: Work, parts: Parts, *, all_ready: bool = False) -> None:
+        me, p, main, mine = rank.id, rank.size, rank.main, work.of(rank)
+        for hop in reversed(self.hops(p)):
             to, source = rank.peer((me - hop) % p), rank.peer((me + hop) % p)
+            if not all_ready and abs(hop) in _unheard(p):
+                main.record(source.notify(("ready", me)))
+                main.wait(rank.notify(("ready", to.id)))
             theirs = work.of(to)
-            with rank.channel(to, source) as stream:
-                for span in self._spans(parts, to.id, hop):
-                    stream.write(theirs[span], mine[span])
+            for span in self._spans(parts, to.id, hop):
+                main.write(theirs[span], mine[span])
+            main.record(to.notify(("spread", me)))
+            main.wait(rank.notify(("spread", source.id)))
 
     def reduce_whole(self, rank: Rank, work: Work) -> None:
         parts = split_among(work.of(rank), rank.size, rank.size, self.order(rank.size))
         self.reduce_parts(rank, work, parts)
-        self.spread_parts(rank, work, parts)
+        self.spread_parts(rank, work, parts, all_ready=True)  # A finished sum is word from every rank.
 
     def order(self, ranks: int) -> Sequence[int]:
         """The ranks, as their parts should lie."""
@@ -65,6 +69,18 @@ class Bruck:
 
 
 NB, NHR = Bruck(1), Bruck(-1)
+
+
+@functools.lru_cache(maxsize=64)
+def _unheard(ranks: int) -> set[int]:
+    """The distances at which an all-gather must ask its receiver, for no earlier signal has shown that it is ready."""
+    heard, asking = {0}, set()
+    for distance in reversed(NB.hops(ranks)):
+        if -distance % ranks not in heard:
+            asking.add(distance)
+            heard |= {(offset - distance) % ranks for offset in heard}
+        heard |= {(offset + distance) % ranks for offset in heard}
+    return asking
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,0 +1,60 @@
+"""What every built-in algorithm costs per task, beside the ring all-reduce on as many ranks.
+
+    python benchmarks/algorithms.py [--ranks 8,64,512] [WORD ...]
+
+Each is a warm `run` without data on a3, in CPU time, executor and verdict included. Words choose targets by name.
+"""
+
+import argparse
+import time
+
+import rankloom
+from rankloom.ops.algorithms import ALGORITHMS
+
+TARGET_RATIO = 2.5
+#: Below this, a run's fixed costs outweigh its tasks.
+FROM_TASKS = 100_000
+RING = "all_reduce/ring"
+
+
+def measure(target: str, ranks: int) -> tuple[float, int]:
+    """Seconds and tasks. Quick runs are repeated, and the best counts."""
+    times: list[float] = []
+    while len(times) < 3 and sum(times) < 0.5:
+        started = time.process_time()
+        result = rankloom.run_sync(target, topology=f"a3:{ranks}", count=32 * ranks, data=False)
+        times.append(time.process_time() - started)
+        result.raise_if_failed()
+        tasks = result.tasks
+        del result
+    return min(times), tasks
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--ranks", default="8,64,512")
+    arguments = parser.parse_args()
+    names = [executor.name for executors in ALGORITHMS.values() for executor in executors.values()]
+    measure(RING, 8)
+    for ranks in map(int, arguments.ranks.split(",")):
+        ring_s, ring_tasks = measure(RING, ranks)
+        for name in names:
+            if arguments.words and not any(word in name for word in arguments.words):
+                continue
+            try:
+                seconds, tasks = (ring_s, ring_tasks) if name == RING else measure(name, ranks)
+            except rankloom.Unsupported as why:
+                print(f"{name:<28} {ranks:>4} ranks  not supported: {why}")
+                continue
+            ratio = seconds / tasks / (ring_s / ring_tasks)
+            verdict = f"target {TARGET_RATIO}x or less" + (", MISSED" if ratio > TARGET_RATIO else "")
+            print(
+                f"{name:<28} {ranks:>4} ranks {tasks:>10,} tasks {seconds:8.3f} s {seconds / tasks * 1e6:7.2f} µs a task, "
+                f"ring {ring_s / ring_tasks * 1e6:.2f}: {ratio:5.2f}x  {verdict if tasks >= FROM_TASKS else ''}".rstrip(),
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
