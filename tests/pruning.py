@@ -45,7 +45,9 @@ def needless_pairs(executor, **options):
     params = executor.bind(options.pop("params", {}))
     executor = dataclasses.replace(executor, body=_bound(executor.body, params))
     pairs = pairs_of(executor, **options)
-    return [notify for pair, notify in pairs if rankloom.check_sync(_blanking(executor, pair), **options).ok], len(pairs)
+    return [notify for pair, notify in pairs if rankloom.check_sync(_blanking(executor, pair), **options).ok], len(
+        pairs
+    )
 
 
 def _bound(body, params):
