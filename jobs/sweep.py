@@ -28,7 +28,7 @@ from .summing import noted
 from .sweep_entrants import Entrant, entrants_of
 from .sweep_limit import limit_us
 from .sweep_options import SweepOptions
-from .sweep_results import Row, SweepResult
+from .sweep_results import Row, SweepResult, broken_names
 from .targets import Choice, Target
 
 _SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "scatter", "gather")
@@ -135,8 +135,8 @@ def _timed(row: Row, case: Case, time_us: float) -> Row:
 
 
 def _with_winners(rows: list[Row]) -> list[Row]:
-    """Only targets of one collective compete. One that fails at any size wins at none. A tie goes to the first."""
-    broken = {row.name for row in rows if row.status == "failed"}
+    """Only targets of one collective compete. A tie goes to the first."""
+    broken = broken_names(rows)
     best: dict[object, tuple[float, int]] = {}
     for index, row in enumerate(rows):
         if row.time_us is not None and row.name not in broken:
@@ -161,11 +161,9 @@ async def _findings(grid: _Grid, outcomes: list[_Measured]) -> list[Finding]:
 
 
 def _notes(entrants: list[Entrant], rows: list[Row], options: SweepOptions) -> list[str]:
-    notes = [f"{name} is broken, so it wins nowhere" for name in {r.name: 0 for r in rows if r.status == "failed"}]
-    notes += [
-        f"{name} claims nothing, so its results were not checked"
-        for name in {r.target: 0 for r in rows if not r.collective}
-    ]
+    notes = [f"{name} is broken, so it wins nowhere" for name in broken_names(rows)]
+    unclaimed = dict.fromkeys(row.target for row in rows if not row.collective)
+    notes += [f"{name} claims nothing, so its results were not checked" for name in unclaimed]
     if not options.check and not all(each.built_in for each in entrants):
         notes.append("not checked: a race that the timed runs did not show would go unseen")
     if skipped := sum(row.status == "skipped" for row in rows):

@@ -1,6 +1,8 @@
 """What `sweep` returns."""
 
 import itertools
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -37,6 +39,11 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     winner: bool = False
 
 
+def broken_names(rows: Iterable[Row]) -> dict[str, None]:
+    """The targets that fail at some size, in order. They win at none."""
+    return dict.fromkeys(row.name for row in rows if row.status == "failed")
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
 class SweepResult(SpreadResult):
     topology: str
@@ -55,11 +62,12 @@ class SweepResult(SpreadResult):
     def by_name(self) -> dict[str, list[Row]]:
         return {name: list(rows) for name, rows in itertools.groupby(self.rows, lambda row: row.name)}
 
-    def series(self) -> dict[str, list[tuple[int, float, float]]]:
-        """Size, time and bus bandwidth of each target's timed rows. One that claims nothing has no bus bandwidth."""
+    def _series(self) -> dict[str, list[tuple[int, float, float]]]:
+        """The page marks the fastest, so it gets no broken target. One that claims nothing has no bus bandwidth."""
         series = {
             name: [(row.size_bytes, row.time_us, row.busbw_gbps or 0.0) for row in rows if row.time_us is not None]
             for name, rows in self.by_name().items()
+            if name not in broken_names(rows)
         }
         return {name: points for name, points in series.items() if points}
 
@@ -80,11 +88,16 @@ class SweepResult(SpreadResult):
         from ..traces.report import write_sweep_report
 
         summary = [*self.summary(), *(line for finding in self.findings for line in str(finding).splitlines())]
-        write_sweep_report(path, title=self.target, summary=summary, series=self.series())
+        write_sweep_report(path, title=self.target, summary=summary, series=self._series())
+
+    def _contested(self) -> list[Row]:
+        """The winners that had a rival."""
+        entered = Counter(rows[0].collective for rows in self.by_name().values())
+        return [row for row in self.winners if entered[row.collective] > 1]
 
     def _details(self) -> list[str]:
         lines = []
-        for name, group in itertools.groupby(self.winners if len(self.by_name()) > 1 else (), lambda row: row.name):
+        for name, group in itertools.groupby(self._contested(), lambda row: row.name):
             sizes = [format_size(row.size_bytes) for row in group]
             lines.append(f"{name} wins " + (f"from {sizes[0]} to {sizes[-1]}" if sizes[1:] else f"at {sizes[0]}"))
         return lines
@@ -92,16 +105,16 @@ class SweepResult(SpreadResult):
     def _tables(self) -> list[list[str]]:
         named = self.by_name()
         tables = [[*aligned([[f"# {name}"]], "<"), *_timings(rows)] for name, rows in named.items()]
-        return tables + ([["# winners", *self._contest()]] if len(named) > 1 and self.winners else [])
+        return tables + ([["# winners", *self._contest()]] if self._contested() else [])
 
     def _contest(self) -> list[str]:
-        failed = {row.name for row in self.rows if row.status == "failed"}
+        failed = broken_names(self.rows)
         rivals: dict[object, list[Row]] = {}
         for row in sorted(self.rows, key=lambda row: row.time_us or 0):
             if row.status == "ok" and not row.winner and row.name not in failed:
                 rivals.setdefault((row.collective, row.size_bytes), []).append(row)
         lines = [["size", "winner", "time (us)", "of limit", "runner-up", "slower by"]]
-        for row in self.winners:
+        for row in self._contested():
             second = next(iter(rivals.get((row.collective, row.size_bytes), ())), None)
             gap = f"{(second.time_us or 0) / row.time_us - 1:.1%}" if second and row.time_us else ""
             figures = _figure(row.time_us, ".2f"), _figure(row.of_limit, ".1%")

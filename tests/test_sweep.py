@@ -132,7 +132,7 @@ def test_a_race_that_the_timed_run_hides_never_wins():
         result.raise_if_failed()
 
 
-def test_broken_at_one_size_wins_at_none():
+def test_broken_at_one_size_wins_at_none(tmp_path):
     @rankloom.executor("all_gather")
     async def lazy(rank):
         if rank.count < 256:
@@ -141,6 +141,9 @@ def test_broken_at_one_size_wins_at_none():
     result = sweep(lazy, chunked, topology="flat:2", max_bytes="2K", params={"chunk": 64})
     assert [(row.status, row.winner) for row in result.rows[:2]] == [("ok", False), ("failed", False)]
     assert len(result.winners) == 2
+    result.write_report(tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert "chunked chunk=64</th>" in page and "lazy</th>" not in page
 
 
 def test_a_findings_command_replays_it(capsys):
