@@ -14,6 +14,7 @@ from .page import tag
 from .spans import Spans, place_of
 
 _CONTEXT_LINES = 3
+_MOST_OPEN_NOTES = 8
 _MOST_CHARACTERS = 400
 # Other deadlocks list tasks too: a wait and its lost record, say. A long cycle lists only its first waits.
 _CYCLE = re.compile(r"a cycle of ([\d,]+) wait")
@@ -44,16 +45,19 @@ def card(number: int, finding: Finding, spans: Spans) -> Element:
     by_line: dict[tuple[str, int], list[TaskRef]] = {}
     for task in finding.tasks:
         by_line.setdefault((task.file, task.line), []).append(task)
-    sources = tag("div.sources", *(_source(tasks, spans) for tasks in by_line.values()))
-    replay = finding.command or (finding.replay and f"run(..., replay={finding.replay!r})")
-    return tag(
-        "article.finding",
-        tag("h3", tag("span.number", str(number)), tag("span.kind", finding.kind), finding.message),
-        tag("div.beside", sources, tag("div.cycle", id=f"cycle-{number}") if cycle_of(finding) else None),
+    launches = any(task.launch for task in finding.tasks)
+    story = tag(
+        "div.story",
+        tag("div.sources", *(_source(tasks, spans, launches) for tasks in by_line.values())),
         _labelled("help", tag("span", finding.help)) if finding.help else None,
         _labelled("traceback", tag("pre", finding.traceback)) if finding.traceback else None,
         _labelled("notes", _notes(finding.notes)) if finding.notes else None,
-        _labelled("replay", tag("code.command", replay)) if replay else None,
+        _labelled("replay", tag("code.command", finding.command or finding.replay)) if finding.replay else None,
+    )
+    return tag(
+        "article.finding",
+        tag("h3", tag("span.number", str(number)), tag("span.kind", finding.kind), finding.message),
+        tag("div.beside", story, tag("div.cycle", id=f"cycle-{number}") if cycle_of(finding) else None),
     )
 
 
@@ -62,12 +66,12 @@ def _labelled(label: str, content: Element) -> Element:
 
 
 def _notes(notes: list[str]) -> Element:
-    if len(notes) <= _CONTEXT_LINES:
+    if len(notes) <= _MOST_OPEN_NOTES:
         return tag("span.notes", "\n".join(notes))
     return tag("details", tag("summary", notes[0]), tag("pre", "\n".join(notes[1:])))
 
 
-def _source(tasks: list[TaskRef], spans: Spans) -> Element:
+def _source(tasks: list[TaskRef], spans: Spans, launches: bool) -> Element:
     """The tasks of one line, over that line and its neighbours."""
     task = tasks[0]
     first = max(task.line - _CONTEXT_LINES, 1)
@@ -79,12 +83,14 @@ def _source(tasks: list[TaskRef], spans: Spans) -> Element:
         tag("div.line.at" if number == task.line else "div.line", tag("span.gutter", str(number)), line)
         for number, line in enumerate(text.split("\n"), first)
     )
-    caption = tag("figcaption", tag("b", place_of(task), title=task.file), *(_button(each, spans) for each in tasks))
+    caption = tag(
+        "figcaption", tag("b", place_of(task), title=task.file), *(_button(each, spans, launches) for each in tasks)
+    )
     return tag("figure", caption, tag("div.code", *rows) if text.strip() else None)
 
 
-def _button(task: TaskRef, spans: Spans) -> Element:
-    launch = f", launch {task.launch + 1}" if task.launch else ""
+def _button(task: TaskRef, spans: Spans, launches: bool) -> Element:
+    launch = f", launch {task.launch + 1}" if launches and task.launch is not None else ""
     words, span = f"{task.kind} · rank {task.rank}, {task.stream}{launch}", span_of(spans, task)
     if span is None:
         return tag("span.task", words)

@@ -7,12 +7,12 @@ const GRID = "#e9ecf1";
 const BAD = "#d12f3c";
 const COLOURS = {
   transfer: "#3b7ddd",
-  reduce: "#1ba39c",
-  local: "#9b7fd4",
+  reduce: "#12918a",
+  local: "#8f72cc",
   compute: "#f0a030",
-  record: "#6b778c",
-  wait: "#dde2ea",
-  other: "#c9b79c",
+  record: "#a3aec0",
+  wait: "#e4e8ee",
+  other: "#d9cbb5",
   stopped: "#f6b9bd",
 };
 
@@ -41,7 +41,7 @@ function unpack(text) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
 }
 
-const axis = (settings) => ({ gridcolor: GRID, zeroline: false, automargin: true, ...settings });
+const axis = (settings) => ({ gridcolor: GRID, zeroline: false, ticks: "", automargin: true, ...settings });
 
 /** Draw or redraw a chart. `buttons` are those of Plotly's tool bar. */
 function chart(element, traces, layout, buttons = []) {

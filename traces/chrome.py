@@ -1,5 +1,6 @@
 """A Chrome trace, for ui.perfetto.dev, with the task names and arguments of Ascend's profiler."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -50,6 +51,14 @@ class _Slice(msgspec.Struct, gc=False):
     ts: float
     dur: float
     args: _Arguments
+
+
+class _Metadata(msgspec.Struct, gc=False, omit_defaults=True):
+    ph: str
+    name: str
+    args: dict[str, Any]
+    pid: int
+    tid: int | None = None
 
 
 def write_trace(
@@ -126,15 +135,16 @@ class _Trace:
                 done = place + 1
             yield events + slices[done:]
 
-    def _metadata(self) -> Iterator[dict[str, Any]]:
-        spans = self.spans
+    def _metadata(self) -> Iterator[_Metadata]:
+        spans, named = self.spans, functools.cache(lambda name: {"name": plain(name)})
         for rank in np.unique(spans.lane_ranks).tolist():
-            yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
-            yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
-        for lane, (rank, name) in enumerate(zip(spans.lane_ranks.tolist(), spans.lane_names, strict=True)):
-            thread = {"ph": "M", "pid": rank, "tid": self.first_tid + lane}
-            yield thread | {"name": "thread_name", "args": {"name": plain(name)}}
-            yield thread | {"name": "thread_sort_index", "args": {"sort_index": lane}}
+            yield _Metadata("M", "process_name", {"name": f"rank {rank}"}, rank)
+            yield _Metadata("M", "process_sort_index", {"sort_index": rank}, rank)
+        for tid, (rank, name) in enumerate(
+            zip(spans.lane_ranks.tolist(), spans.lane_names, strict=True), self.first_tid
+        ):
+            yield _Metadata("M", "thread_name", named(name), rank, tid)
+            yield _Metadata("M", "thread_sort_index", {"sort_index": tid}, rank, tid)
 
     def _extras(self) -> tuple[_Extras, _Extras]:
         """The events before and after a span's own: the ends of its arrows, and the mark where a stream stopped."""

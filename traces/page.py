@@ -42,10 +42,6 @@ def table(heading: Sequence[Content], rows: Iterable[Element]) -> Element:
     return tag("div.scrolls", tag("table", head, tag("tbody", *rows)))
 
 
-def header(title: str, badge: Element | None, lines: Sequence[str]) -> Element:
-    return tag("header", tag("div.title", badge, tag("h1", title)), *(tag("p", line) for line in lines))
-
-
 def packed(content: bytes, level: int = 1) -> str:
     """As `unpack` in charts.js reads it."""
     return base64.b64encode(zlib.compress(content, level)).decode()

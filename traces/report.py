@@ -1,5 +1,6 @@
 """The report page of a run, a check or a sweep: one HTML file that needs no network."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -15,7 +16,7 @@ from .breakdown import Breakdown, Parts
 from .cards import card, cycle_of, span_of
 from .critical import PARTS
 from .packing import pack_timeline
-from .page import header, section, table, tag, write_page
+from .page import section, table, tag, write_page
 from .spans import Spans, place_of
 
 _MOST_LINES = 30
@@ -29,11 +30,9 @@ def write_report(
 ) -> None:
     """`summary` is the verdict and what it covers. An untimed execution is laid out in logical steps."""
     spans, times = Spans(execution), Breakdown(execution) if execution.timeline.timed else None
-    verdict = f"{len(findings):,} finding{'s' * (len(findings) > 1)}" if findings else "ok"
-    badge = tag("span.verdict.bad" if findings else "span.verdict.good", verdict)
     cards = [card(number, finding, spans) for number, finding in enumerate(findings, 1)]
     body = [
-        header(title, badge, [line.strip() for line in summary if line != f"{verdict}: {title}"]),
+        _header(title, summary),
         section("Findings", None, *cards) if cards else None,
         _timeline(execution),
         _critical_path(times) if times else None,
@@ -53,6 +52,16 @@ def write_report(
     write_page(path, title, body, data, ("tasks.js", "timeline.js", "report.js"))
 
 
+def _header(title: str, summary: Sequence[str]) -> Element:
+    """A summary that opens with `VERDICT: title` gets a badge."""
+    badge = None
+    if summary and summary[0].endswith(f": {title}"):
+        verdict, summary = summary[0].removesuffix(f": {title}"), summary[1:]
+        badge = tag("span.verdict.good" if verdict == "ok" else "span.verdict.bad", verdict)
+    lines = (tag("p", line.removeprefix("  ")) for line in summary)
+    return tag("header", tag("div.title", badge, tag("h1", title)), *lines)
+
+
 def _timeline(execution: Execution) -> Element:
     about = "Drag to zoom, double-click to zoom out, and click a task to see its line."
     if not execution.timeline.timed:
@@ -67,7 +76,7 @@ def _timeline(execution: Execution) -> Element:
         tag("button", "Earlier", id="earlier"),
         tag("button", "Later", id="later"),
         tag("button", "Show all", id="show-all"),
-        tag("span.about", id="in-view"),
+        tag("span.about", id="advice"),
     )
     needs_script = tag("noscript", "The charts need JavaScript.")
     return section("Timeline", about, controls, needs_script, tag("div", id="timeline"), tag("div", id="chosen"))
@@ -102,9 +111,9 @@ def _links(times: Breakdown | None) -> Element | None:
     if not times or not times.link_count:
         return None
     which = (
-        "Each link" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
+        "All links" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
     )
-    return section("Link use", f"{which}, against what it could carry in the whole run.", tag("div", id="links"))
+    return section("Link use", f"{which}, against what each could carry in the whole run.", tag("div", id="links"))
 
 
 def _traffic() -> Element:
@@ -118,38 +127,37 @@ def _ranks() -> Element:
 def write_sweep_report(
     path: PathLike, *, title: str, summary: Sequence[str], series: Mapping[str, Sequence[Point]]
 ) -> None:
-    """Bus bandwidth and time against size, as one curve for each of `series` and as a table."""
+    """Bus bandwidth and time against size, as one curve for each of `series` and as a table.
+
+    `summary` is the verdict, indented lines on what it covers, and then any findings as they are printed.
+    """
     curves = {
         name: {int(size): (float(us), float(gbps)) for size, us, gbps in points} for name, points in series.items()
     }
+    covered = [*summary[:1], *itertools.takewhile(lambda line: line.startswith(" "), summary[1:])]
+    findings = "\n".join(summary[len(covered) :])
     sizes = sorted({size for curve in curves.values() for size in curve})
-    rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()]) for size in sizes]
+    # A broken target can be the fastest, and must not look like a winner.
+    contest = len(curves) > 1 and not findings
+    rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()], contest) for size in sizes]
+    hint = "Click a name to hide its curve, or double-click to see it alone."
     body = [
-        header(title, None, [line.strip() for line in summary if line != title]),
-        section(
-            "Bus bandwidth",
-            "Click a name to hide its curve, or double-click to see it alone.",
-            tag("div", id="bandwidth"),
-        ),
+        _header(title, covered),
+        section("Findings", None, tag("pre", findings)) if findings else None,
+        section("Bus bandwidth", hint, tag("div", id="bandwidth")),
         section("Time", None, tag("div", id="time")),
-        section(
-            "Figures", "Time and bus bandwidth. The fastest at each size is marked.", table(["size", *curves], rows)
-        ),
+        section("Figures", "The fastest at each size is marked." if contest else None, table(["size", *curves], rows)),
     ]
     data = [(plain(name), [(size, *curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
     write_page(path, title, body, {"series": data}, ("sweep.js",))
 
 
-def _sweep_row(size_bytes: int, points: list[tuple[float, float] | None]) -> Element:
-    best_us = min(point[0] for point in points if point)
-    cells = (
-        tag(
-            "td.figure.best" if point[0] == best_us else "td.figure",
-            format_us(point[0]),
-            tag("small", f"{point[1]:.2f} GB/s"),
-        )
-        if point
-        else tag("td.figure", "-")
-        for point in points
-    )
+def _sweep_row(size_bytes: int, points: list[tuple[float, float] | None], contest: bool) -> Element:
+    best_us = min(point[0] for point in points if point) if contest else None
+
+    def cell(time_us: float, gbps: float) -> Element:
+        look = "td.figure.best" if time_us == best_us else "td.figure"
+        return tag(look, format_us(time_us), tag("small", f"{gbps:.2f} GB/s"))
+
+    cells = (cell(*point) if point else tag("td.figure", "-") for point in points)
     return tag("tr", tag("td", format_size(size_bytes)), *cells)

@@ -6,7 +6,7 @@ const MOST_ARROWS = 1200;
 const MOST_PATH_POINTS = 4000;
 const LANE_PX = 24;
 const MOST_PLOT_PX = 640;
-const LEFT_PX = 150;
+const LEFT_PX = 130;
 const LEGEND = { reduce: "transfer and reduce", local: "local copy or reduce", stopped: "stopped here" };
 
 class Timeline {
@@ -118,8 +118,8 @@ class Timeline {
     const detailed = count <= MOST_BARS;
     const spans = detailed ? lanes.flatMap(([, first, end]) => Array.from({ length: end - first }, (_, n) => first + n)) : [];
     const waits = spans.filter((span) => tasks.cause[span]);
-    const advice = !detailed ? "; zoom in for single tasks and arrows" : waits.length > MOST_ARROWS ? "; zoom in for arrows" : "";
-    byId("in-view").textContent = `${counted(count, "task")} in view${advice}`;
+    const missing = !detailed ? "single tasks and arrows" : waits.length > MOST_ARROWS ? "arrows" : "";
+    byId("advice").textContent = missing && `Zoom in to see ${missing}`;
     this.widthPx = Math.max(this.element.clientWidth - LEFT_PX, 100);
     this.lanePx = this.plotPx / (view.bottom - view.top);
     const traces = [
@@ -172,10 +172,10 @@ class Timeline {
   bars(group, inView) {
     const { tasks, view } = this;
     const spans = inView.filter((span) => GROUPS[tasks.group[span]] === group);
-    // Bars are cut at the edges, so that labels stay in view; a task that takes no time is still one pixel wide.
+    // Bars are cut at the edges, so that labels stay in view. Each leaves a pixel free, and is at least one wide.
     const pixel = (view.to - view.from) / this.widthPx;
     const starts = spans.map((span) => Math.max(tasks.start[span], view.from));
-    const lengths = spans.map((span, place) => Math.max(Math.min(tasks.end[span], view.to) - starts[place], pixel));
+    const lengths = spans.map((span, place) => Math.max(Math.min(tasks.end[span], view.to) - starts[place] - pixel, pixel));
     const labelled = this.lanePx >= 16 && inView.length <= MOST_LABELLED_BARS;
     const label = (span, place) => {
       const name = labelled ? tasks.name(span) : "";
@@ -197,31 +197,36 @@ class Timeline {
       textposition: labelled ? "inside" : "none",
       insidetextanchor: "middle",
       textangle: 0,
-      textfont: { size: 10 },
+      textfont: { size: 10, color: ["local", "transfer", "reduce"].includes(group) ? "white" : INK },
       hovertext: spans.map((span) => this.hoverText(span)),
       hoverinfo: "text",
     };
   }
 
-  /** Each cell takes the colour of the kind of work that fills most of it, or of waiting if it has no work. */
+  /** Each cell takes the colour of the kind of task that fills most of it. */
   cells(lanes) {
     const { start, end, group } = this.tasks;
     const { from, to } = this.view;
     const lanesPerRow = Math.ceil(lanes.length / (this.plotPx / 2));
     const [columns, kinds] = [Math.ceil(this.widthPx / 2), GROUPS.length];
     const [dx, z] = [(to - from) / columns, []];
-    const weights = GROUPS.map((name) => (this.hidden.has(name) ? 0 : name === "wait" ? 1 / lanesPerRow : 1));
+    const shown = GROUPS.map((name) => (this.hidden.has(name) ? 0 : 1));
     for (let row = 0; row < lanes.length; row += lanesPerRow) {
-      const filled = new Float32Array(columns * kinds);
+      // First how much fuller each cell is than the one before it, so that a long task costs no more than a short one.
+      const filled = new Float64Array((columns + 2) * kinds);
+      const edge = (time, kind, rise) => {
+        const position = Math.min(Math.max((time - from) / dx, 0), columns);
+        const column = Math.floor(position);
+        filled[column * kinds + kind] += rise * (column + 1 - position);
+        filled[(column + 1) * kinds + kind] += rise * (position - column);
+      };
       for (const [, first, stop] of lanes.slice(row, row + lanesPerRow)) {
         for (let span = first; span < stop; span++) {
-          const [left, right] = [Math.max((start[span] - from) / dx, 0), Math.min((end[span] - from) / dx, columns)];
-          for (let column = Math.floor(left); column <= right && column < columns; column++) {
-            const share = Math.min(right, column + 1) - Math.max(left, column) + 1e-9;
-            filled[column * kinds + group[span]] += share * weights[group[span]];
-          }
+          edge(start[span], group[span], shown[group[span]]);
+          edge(end[span], group[span], -shown[group[span]]);
         }
       }
+      for (let cell = kinds; cell < filled.length; cell++) filled[cell] += filled[cell - kinds];
       z.push(Array.from({ length: columns }, (_, column) => fullest(filled, column * kinds, kinds)));
     }
     const colorscale = GROUPS.map((name, place) => [place / (kinds - 1), COLOURS[name]]);
@@ -230,12 +235,12 @@ class Timeline {
     return { type: "heatmap", z, ...place, ygap, zmin: 0, zmax: kinds - 1, colorscale, showscale: false, hoverinfo: "none" };
   }
 
-  /** From the end of each record to the end of the wait that it released. */
+  /** From each record to the end of the wait that it released. */
   arrows(waits) {
     const { cause, start, end, lane, timed } = this.tasks;
-    const leaves = (record) => (timed ? end[record] : (start[record] + end[record]) / 2);
+    const leaves = (record) => (start[record] + end[record]) / 2;
     const arrives = (wait) => (timed ? end[wait] : end[wait] - 0.5);
-    const colour = `rgba(29, 36, 51, ${waits.length > 200 ? 0.25 : 0.6})`;
+    const colour = `rgba(29, 36, 51, ${waits.length > 200 ? 0.35 : 0.65})`;
     return {
       type: "scatter",
       mode: "lines+markers",
@@ -279,7 +284,7 @@ class Timeline {
     const stopped = this.stopped.filter((span) => lane[span] > this.view.top && lane[span] < this.view.bottom);
     const cross = { symbol: "x", color: BAD, size: Math.min(Math.max(this.lanePx * 0.5, 3), 10) };
     const crosses = points(stopped.length > MOST_BARS ? [] : stopped, (span) => end[span], { mode: "markers", meta: "stopped", showlegend: false, marker: cross });
-    const numbers = points(this.marks.map(([, span]) => span), (span) => start[span], {
+    const numbers = points(this.marks.map(([, span]) => span), (span) => start[span] + (end[span] - start[span]) / 8, {
       mode: "markers+text",
       meta: "findings",
       name: "finding",
@@ -291,9 +296,9 @@ class Timeline {
   }
 }
 
-/** The place, among `count` from `first`, of the largest value; null if all are 0. */
+/** The place, among `count` from `first`, of the largest value; null if all are 0 but for rounding. */
 function fullest(values, first, count) {
-  let [best, most] = [null, 0];
+  let [best, most] = [null, 1e-9];
   for (let place = 0; place < count; place++) {
     if (values[first + place] > most) {
       most = values[first + place];
