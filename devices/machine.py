@@ -5,13 +5,17 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from .errors import UsageError
+from .errors import UsageError, unknown
 
 MAX_LEVELS = 8
+MAX_RAMPS = 4
+#: A task has three bits for its protocol, and 0 is none.
+MAX_PROTOCOLS = 7
 #: Times are 64-bit picoseconds, which a real transfer at a lower rate could overflow.
 MIN_RATE = 1e-3
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Fraction = Annotated[float, msgspec.Meta(ge=1e-3, le=1)]
 Name = Annotated[str, msgspec.Meta(min_length=1)]
 Number = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
@@ -22,7 +26,21 @@ def _require_rates(**rates: float) -> None:
             raise UsageError(f"{name} is {rate}; it must be at least {MIN_RATE}, or 0 for free")
 
 
-class Device(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A table of a topology file."""
+
+
+class Ramp(Table, frozen=True, kw_only=True):
+    """A cost that grows in step with the size, and stays at `us` from `bytes` up: small messages are less efficient."""
+
+    bytes: Annotated[int, msgspec.Meta(ge=1, le=2**40)]
+    us: Figure
+
+
+Ramps = Annotated[tuple[Ramp, ...], msgspec.Meta(max_length=MAX_RAMPS)]
+
+
+class Device(Table, frozen=True, kw_only=True):
     """What one rank pays for work that stays on its device."""
 
     launch_us: Figure = 0
@@ -36,12 +54,20 @@ class Device(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     max_streams: Number = 0
     max_notifies: Number = 0
     max_tasks_per_stream: Number = 0
+    #: The share of a link's rate that a transfer attains if it reduces.
+    reduce_efficiency: Fraction = 1
+    #: A transfer to or from an offset that is no multiple of this (0: none) attains only these further shares.
+    align_bytes: Number = 0
+    unaligned_efficiency: Fraction = 1
+    unaligned_reduce_efficiency: Fraction = 1
 
     def __post_init__(self) -> None:
         _require_rates(copy_gbps=self.copy_gbps, memory_gbps=self.memory_gbps, tflops=self.tflops)
+        if self.align_bytes & (self.align_bytes - 1):
+            raise UsageError(f"align_bytes is {self.align_bytes}; it must be a power of two, or 0")
 
 
-class Level(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Level(Table, frozen=True, kw_only=True):
     """One kind of link. Two ranks use the first level at which they are in the same group.
 
     With `sharing="pair"` each ordered pair has a link of its own. With `"port"` each device has one port out
@@ -57,6 +83,7 @@ class Level(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     #: From `large_bytes` up (0: never), a transfer pays `large_latency_us` instead.
     large_bytes: Number = 0
     large_latency_us: Figure = 0
+    ramps: Ramps = ()
     record_us: Figure = 0
     transport: Literal["SDMA", "RDMA"] = "SDMA"
 
@@ -71,15 +98,93 @@ class Level(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         return 1, ("server", "super_pod", "cluster").index(self.within)
 
 
-class Machine(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Protocol(Table, frozen=True, kw_only=True):
+    """A way in which the vendor's library drives the links, such as NCCL's kernels or HCCL's vector cores.
+
+    It hides local copies and reduces behind its transfers, and pays instead for staging one rank's share of the data.
+    """
+
+    name: Name
+    #: An earlier protocol, which gives every key that this one leaves out.
+    like: Name | None = None
+    #: On top of the device's.
+    launch_us: Figure = 0
+    #: The host needs this long for a call, and this much more for each transfer. It works while the device does.
+    host_us: Figure = 0
+    host_transfer_us: Figure = 0
+    #: Replaces the fixed cost of a transfer to a peer, or a record there. An RDMA link adds its own.
+    latency_us: Figure = 0
+    #: Replaces the device's.
+    record_us: Figure = 0
+    #: The share of a link's rate that it attains.
+    efficiency: Fraction | None = None
+    #: The most that one transfer attains.
+    transfer_gbps: Figure = 0
+    #: The switch adds up what it reads and copies what it writes, so a transfer loads only one of its ports.
+    in_switch: bool | None = None
+    stage_gbps: Figure = 0
+    stage_ramps: Ramps = ()
+    #: Whether an all-reduce stages for its reduce-scatter, and again for its all-gather.
+    stages_twice: bool | None = None
+
+    def __post_init__(self) -> None:
+        _require_rates(transfer_gbps=self.transfer_gbps, stage_gbps=self.stage_gbps)
+
+
+class Rule(Table, frozen=True, kw_only=True):
+    """What the vendor's library runs for the calls that meet every condition. A limit of 0 is none."""
+
+    #: None of them means all.
+    collectives: tuple[Name, ...] = ()
+    #: The unit that holds all the call's ranks.
+    within: Literal["server", "super_pod", "cluster"] = "cluster"
+    min_ranks: Number = 0
+    max_ranks: Number = 0
+    #: Of the larger of input and output, and of that divided by the ranks.
+    max_bytes: Number = 0
+    max_share_bytes: Number = 0
+    #: None leaves the collective's default.
+    algorithm: Name | None = None
+    protocol: Name | None = None
+
+
+class Machine(Table, frozen=True, kw_only=True):
     name: Name
     #: 0 puts every rank in one server, or every server in one super pod.
     ranks_per_server: Number = 0
     servers_per_super_pod: Number = 0
     device: Device = Device()
     levels: tuple[Level, ...]
+    protocols: Annotated[tuple[Protocol, ...], msgspec.Meta(max_length=MAX_PROTOCOLS)] = ()
+    #: The first rule that fits a call applies.
+    usual: tuple[Rule, ...] = ()
 
     def __post_init__(self) -> None:
+        self._check_levels()
+        names: list[str] = []
+        for protocol in self.protocols:
+            if protocol.name in names:
+                raise UsageError(f"two protocols are called {protocol.name!r}")
+            if protocol.like and protocol.like not in names:
+                raise unknown("earlier protocol", protocol.like, names)
+            names.append(protocol.name)
+        for rule in self.usual:
+            if rule.protocol and rule.protocol not in names:
+                raise unknown("protocol", rule.protocol, names)
+
+    def protocol_number(self, name: str) -> int:
+        """From 1."""
+        return [protocol.name for protocol in self.protocols].index(name) + 1
+
+    def protocol(self, name: str) -> Protocol:
+        """The protocol, with all that it takes from the one that it is like."""
+        own = self.protocols[self.protocol_number(name) - 1]
+        if own.like is None:
+            return own
+        given = {key: value for key, value in msgspec.structs.asdict(own).items() if value or value is False}
+        return msgspec.structs.replace(self.protocol(own.like), **given)
+
+    def _check_levels(self) -> None:
         if not 1 <= len(self.levels) <= MAX_LEVELS:
             raise UsageError(f"a machine has from 1 to {MAX_LEVELS} levels, not {len(self.levels)}")
         for inner, outer in itertools.pairwise(self.levels):

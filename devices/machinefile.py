@@ -7,12 +7,21 @@ from typing import Any
 import msgspec
 
 from .errors import UsageError, unknown
-from .machine import Device, Level, Machine
+from .machine import Device, Level, Machine, Protocol, Ramp, Rule
 
 FORMAT_VERSION = 1
 MAX_TOML_CHARACTERS = 2**18
 #: tomllib takes quadratic time on a long dotted key.
 MAX_LINE_CHARACTERS = 2_000
+
+_TABLES: dict[str, type[msgspec.Struct]] = {
+    "device": Device,
+    "levels": Level,
+    "protocols": Protocol,
+    "usual": Rule,
+    "ramps": Ramp,
+    "stage_ramps": Ramp,
+}
 
 
 def parse_machine(text: str, name: str) -> tuple[Machine, int | None]:
@@ -57,4 +66,4 @@ def _explained(message: str) -> UsageError:
     key, where = match.groups()
     if where is None:
         return unknown("key", key, ("format_version", "ranks", *Machine.__struct_fields__))
-    return unknown(f"{where} key", key, (Device if where == "device" else Level).__struct_fields__)
+    return unknown(f"{where} key", key, _TABLES[re.findall(r"[a-z_]+", where)[-1]].__struct_fields__)

@@ -2,13 +2,14 @@
 
 import functools
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..devices.machine import Level
+from ..devices.machine import Device, Level, Protocol, Ramp
 from ..devices.topology import Topology
-from .routes import DEVICE, LEVEL, SEAT, SLOW_PAIR
+from .routes import DEVICE, LEVEL, RAMPS, SEAT, SLOW_PAIR
 from .rows import PS_PER_US
 from .state import Fabric
 
@@ -44,12 +45,66 @@ def _bytes_per_ps(gbps: float) -> float:
     return gbps / 1000
 
 
+def _record(layout: np.dtype[np.void], ramps: Sequence[Ramp], **fields: float) -> tuple[Any, ...]:
+    unused = [0] * (RAMPS - len(ramps))
+    ramp_fields = {
+        "ramps": len(ramps),
+        "ramp_bytes": [ramp.bytes for ramp in ramps] + unused,
+        "ramp_ps": [ramp.us * PS_PER_US for ramp in ramps] + unused,
+    }
+    return tuple({**fields, **ramp_fields}.get(name, 0) for name in layout.names or ())
+
+
+def _device(device: Device, protocol: Protocol | None, ranks: int) -> tuple[Any, ...]:
+    cost = 1 / ((protocol and protocol.efficiency) or 1)
+    fields = {
+        "ranks": ranks,
+        "cores": device.cores,
+        "cost": cost,
+        "reduce_cost": cost / device.reduce_efficiency,
+        "unaligned_cost": cost / device.unaligned_efficiency,
+        "unaligned_reduce_cost": cost / device.reduce_efficiency / device.unaligned_reduce_efficiency,
+        "align_mask": max(device.align_bytes - 1, 0),
+        "record_ps": to_ps((protocol and protocol.record_us) or device.record_us),
+        "wait_ps": to_ps(device.wait_us),
+        "launch_ps": to_ps((protocol or device).launch_us),
+    }
+    if protocol is None:
+        copy_rate = _bytes_per_ps(device.copy_gbps)
+        return _record(DEVICE, (), **fields, copy_rate=copy_rate, copy_latency_ps=to_ps(device.copy_latency_us))
+    return _record(
+        DEVICE,
+        protocol.stage_ramps,
+        **fields,
+        transfer_rate=_bytes_per_ps(protocol.transfer_gbps),
+        stage_rate=_bytes_per_ps(protocol.stage_gbps),
+        in_switch=bool(protocol.in_switch),
+        peer_ps=to_ps(protocol.latency_us),
+        host_ps=to_ps(protocol.host_us),
+        host_transfer_ps=to_ps(protocol.host_transfer_us),
+    )
+
+
+def _level(level: Level, first_key: int, width: int) -> tuple[Any, ...]:
+    return _record(
+        LEVEL,
+        level.ramps,
+        rate=_bytes_per_ps(level.bandwidth_gbps),
+        first_key=first_key,
+        width=width,
+        latency_ps=to_ps(level.latency_us),
+        large_bytes=level.large_bytes,
+        large_ps=to_ps(level.large_latency_us),
+        record_ps=to_ps(level.record_us),
+        is_rdma=level.transport == "RDMA",
+    )
+
+
 @functools.lru_cache(maxsize=32)
 def wire(topology: Topology) -> Wiring:
     machine, size = topology.machine, topology.size
-    device = machine.device
-    fixed_us = (device.launch_us, device.copy_latency_us, device.record_us, device.wait_us)
-    figures = np.array([(_bytes_per_ps(device.copy_gbps), size, device.cores, *map(to_ps, fixed_us))], DEVICE)
+    protocols = [None, *(machine.protocol(protocol.name) for protocol in machine.protocols)]
+    devices = np.array([_device(machine.device, protocol, size) for protocol in protocols], DEVICE)
     levels, seats = np.zeros(len(machine.levels), LEVEL), np.zeros((len(machine.levels), size), SEAT)
     keys = 2 * size
     ports: dict[str, int] = {}
@@ -61,6 +116,5 @@ def wire(topology: Topology) -> Wiring:
         width = max(taken.values()) if level.sharing == "pair" else 0
         first_key = keys if width else ports.setdefault(level.link, keys)
         keys = max(keys, first_key + size * (width or 2))
-        latencies = (to_ps(level.latency_us), level.large_bytes, to_ps(level.large_latency_us), to_ps(level.record_us))
-        levels[number] = (_bytes_per_ps(level.bandwidth_gbps), first_key, width, *latencies)
-    return Wiring(topology, Fabric(figures, levels, seats, np.zeros(0, SLOW_PAIR)), keys)
+        levels[number] = _level(level, first_key, width)
+    return Wiring(topology, Fabric(devices, levels, seats, np.zeros(0, SLOW_PAIR)), keys)

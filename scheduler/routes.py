@@ -6,13 +6,23 @@ Each link has a key: first every device's memory, then its cores, then the links
 import numpy as np
 
 from .compiled import inline
-from .rows import NONE, Record
+from .rows import NONE, Kind, Record
 from .state import Fabric, Network
 
+#: The most ramps of one cost. A row's `options` hold its protocol from this bit up.
+RAMPS, PROTOCOL_SHIFT = 4, 5
+
+_RAMPS = (("ramps", "i8"), ("ramp_bytes", "f8", RAMPS), ("ramp_ps", "f8", RAMPS))
+#: The device under each protocol, and first under none. A `cost` is the time that a byte takes, where 1 is the link's.
+#: `peer_ps` replaces a link's fixed costs, unless it is 0.
 DEVICE = np.dtype(
     [
-        ("copy_rate", "f8"),
-        *((name, "i8") for name in ("ranks", "cores", "launch_ps", "copy_latency_ps", "record_ps", "wait_ps")),
+        *((name, "f8") for name in ("copy_rate", "transfer_rate", "stage_rate")),
+        *((name, "f8") for name in ("cost", "reduce_cost", "unaligned_cost", "unaligned_reduce_cost")),
+        *((name, "i8") for name in ("ranks", "cores", "align_mask", "in_switch")),
+        *((name, "i8") for name in ("launch_ps", "copy_latency_ps", "record_ps", "wait_ps")),
+        *((name, "i8") for name in ("peer_ps", "host_ps", "host_transfer_ps")),
+        *_RAMPS,
     ],
     align=True,
 )
@@ -21,6 +31,8 @@ LEVEL = np.dtype(
     [
         ("rate", "f8"),
         *((name, "i8") for name in ("first_key", "width", "latency_ps", "large_bytes", "large_ps", "record_ps")),
+        ("is_rdma", "i8"),
+        *_RAMPS,
     ],
     align=True,
 )
@@ -66,9 +78,45 @@ def _level_between(fabric: Fabric, src: int, dst: int) -> int:
 
 
 @inline
-def route_transfer(fabric: Fabric, network: Network, stream: int, src: int, dst: int, size_bytes: int) -> int:
+def ramp_ps(owner: Record, size_bytes: int) -> int:
+    """What the ramps of a level or a device add for this size."""
+    total_ps = 0.0
+    for ramp in range(owner.ramps):
+        total_ps += owner.ramp_ps[ramp] * min(size_bytes / owner.ramp_bytes[ramp], 1.0)
+    return int(total_ps)
+
+
+@inline
+def _fixed_ps(device: Record, level: Record, links_own_ps: int) -> int:
+    return int(device.peer_ps + level.is_rdma * links_own_ps) if device.peer_ps else links_own_ps
+
+
+@inline
+def _byte_cost(device: Record, row: Record, reduces: bool) -> float:
+    if (row.src | row.dst) & device.align_mask:
+        return float(device.unaligned_reduce_cost if reduces else device.unaligned_cost)
+    return float(device.reduce_cost if reduces else device.cost)
+
+
+@inline
+def _limit(fabric: Fabric, network: Network, flow: Record, level: Record, src: int, dst: int, most: float) -> None:
+    """Hold a flow to the `most` that one transfer attains (0: the link's rate), and slow it if a fault says so."""
+    slowdown = 1.0
+    for slow in range(len(fabric.slow_pairs)):
+        if fabric.slow_pairs[slow].src == src and fabric.slow_pairs[slow].dst == dst:
+            slowdown *= fabric.slow_pairs[slow].factor
+    if slowdown != 1.0 and level.width:
+        network.links[flow.link[0]].capacity = level.rate / slowdown
+    if 0 < most < level.rate:
+        _cap(network, flow, most / slowdown)
+    elif slowdown != 1.0 and not level.width:
+        _cap(network, flow, level.rate / slowdown)
+
+
+@inline
+def route_transfer(fabric: Fabric, network: Network, stream: int, src: int, dst: int, row: Record) -> int:
     """Give the stream's flow its links, if it needs any. Returns the latency in ps."""
-    flow, device = network.flows[stream], fabric.device[0]
+    flow, device, size_bytes = network.flows[stream], fabric.device[row.options >> PROTOCOL_SHIFT], row.amount
     flow.hops, flow.left = 0, size_bytes
     if src == dst:
         if size_bytes and device.copy_rate:
@@ -77,20 +125,20 @@ def route_transfer(fabric: Fabric, network: Network, stream: int, src: int, dst:
     number = _level_between(fabric, src, dst)
     level = fabric.levels[number]
     if size_bytes and level.rate:
+        reduces = row.kind == Kind.WRITE_REDUCE or row.kind == Kind.READ_REDUCE
+        cost = _byte_cost(device, row, reduces)
+        flow.left *= cost
         if level.width:
             _add_hop(network, flow, level.first_key + src * level.width + fabric.seats[number, dst].place, level.rate)
         else:
-            _add_hop(network, flow, level.first_key + 2 * src, level.rate)
-            _add_hop(network, flow, level.first_key + 2 * dst + 1, level.rate)
-        slowdown = 1.0
-        for slow in range(len(fabric.slow_pairs)):
-            if fabric.slow_pairs[slow].src == src and fabric.slow_pairs[slow].dst == dst:
-                slowdown *= fabric.slow_pairs[slow].factor
-        if slowdown != 1.0 and level.width:
-            network.links[flow.link[0]].capacity = level.rate / slowdown
-        elif slowdown != 1.0:
-            _cap(network, flow, level.rate / slowdown)
-    return int(level.large_ps if 0 < level.large_bytes <= size_bytes else level.latency_ps)
+            # What a switch adds up ends there, and what it copies starts there.
+            if reduces or not device.in_switch:
+                _add_hop(network, flow, level.first_key + 2 * src, level.rate)
+            if not (reduces and device.in_switch):
+                _add_hop(network, flow, level.first_key + 2 * dst + 1, level.rate)
+        _limit(fabric, network, flow, level, src, dst, device.transfer_rate * device.cost)
+    latency_ps = level.large_ps if 0 < level.large_bytes <= size_bytes else level.latency_ps
+    return _fixed_ps(device, level, latency_ps) + ramp_ps(level, size_bytes)
 
 
 @inline
@@ -104,7 +152,9 @@ def route_compute(fabric: Fabric, network: Network, stream: int, rank: int, work
 
 
 @inline
-def signal_ps(fabric: Fabric, src: int, dst: int) -> int:
+def signal_ps(fabric: Fabric, src: int, dst: int, row: Record) -> int:
+    device = fabric.device[row.options >> PROTOCOL_SHIFT]
     if src == dst:
-        return int(fabric.device[0].record_ps)
-    return int(fabric.levels[_level_between(fabric, src, dst)].record_ps)
+        return int(device.record_ps)
+    level = fabric.levels[_level_between(fabric, src, dst)]
+    return _fixed_ps(device, level, level.record_ps)

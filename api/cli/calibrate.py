@@ -1,0 +1,44 @@
+import argparse
+import sys
+from pathlib import Path
+
+from ..devices.errors import UsageError
+from ..devices.files import plain, require_writable
+from ..jobs.calibrate_options import CalibrateOptions
+from .arguments import Parser, options_from, progress_bar, show
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("measurements", nargs="+", metavar="FILE", help="nccl-tests output, hccl_test output or CSV")
+    parser.add_options(CalibrateOptions)
+    parser.add_argument("-o", "--output", "--out", metavar="FILE", help="write the topology here (else it is printed)")
+    parser.add_json()
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    options = options_from(arguments, CalibrateOptions)
+    if arguments.output:
+        require_writable(arguments.output)
+        if any(_same_file(arguments.output, path) for path in arguments.measurements):
+            raise UsageError(f"--output would overwrite the measurements in {arguments.output}")
+
+    from ..jobs.blocking import block_on
+    from ..jobs.calibrate import calibrate_job
+
+    with progress_bar("fitting") as progress:
+        result = block_on(lambda: calibrate_job(arguments.measurements, options, progress))
+    if arguments.output:
+        result.write_toml(arguments.output)
+    show(arguments, result)
+    if arguments.output:
+        print(plain(f"topology written to {arguments.output}; pass it as --topology"), file=sys.stderr)
+    elif not arguments.json:
+        print(f"\n{result.toml}", end="")
+    return 0
+
+
+def _same_file(one: str, other: str) -> bool:
+    try:
+        return Path(one).samefile(other)
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,96 @@
+"""calibrate: fit a machine's figures to measured times."""
+
+import fnmatch
+import importlib.util
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import trio
+
+from ..devices.errors import UsageError, unknown
+from ..devices.figures import figures_of
+from ..devices.files import PathLike
+from ..devices.machine import Machine
+from ..devices.topology import Topology
+from ..ops.collectives import collective_named
+from .blocking import block_on
+from .calibrate_options import CalibrateOptions
+from .calibration_inputs import Inputs, read_inputs
+from .calibration_results import Calibration, Figure, Point
+from .calibration_trials import Trial, queue_trial, times_us
+
+Paths = PathLike | Iterable[PathLike]
+
+
+async def calibrate(measurements: Paths, **options: Any) -> Calibration:
+    """Fit a topology to nccl-tests logs, hccl_test logs or CSV files. The options are those of the command."""
+    return await calibrate_job(measurements, CalibrateOptions.read(options))
+
+
+def calibrate_sync(measurements: Paths, **options: Any) -> Calibration:
+    return block_on(lambda: calibrate(measurements, **options))
+
+
+async def calibrate_job(
+    paths: Paths, options: CalibrateOptions, progress: Callable[[int, int], None] = lambda done, total: None
+) -> Calibration:
+    inputs = read_inputs([paths] if isinstance(paths, str | os.PathLike) else list(paths), options)
+    if importlib.util.find_spec("scipy") is None:
+        raise UsageError("calibrate needs SciPy: pip install 'rankloom[calibrate]'")
+    from .calibration_fit import fit
+
+    start = inputs.base.machine
+    held, trials = _held(start, options.hold), await _queued(inputs)
+
+    def between_rounds(done: int, total: int) -> None:
+        trio.from_thread.check_cancelled()
+        progress(done, total)
+
+    fitted = await trio.to_thread.run_sync(fit, start, trials, held, between_rounds)
+    before, after = figures_of(start), figures_of(fitted.machine)
+    figures = [
+        Figure(
+            name,
+            value,
+            after.get(name, 1.0),
+            "held" if name in held else "undetermined" if name in fitted.undetermined else "determined",
+            fitted.undetermined.get(name),
+        )
+        for name, value in before.items()
+    ]
+    timed = zip(trials, times_us(trials, start).tolist(), times_us(trials, fitted.machine).tolist(), strict=True)
+    points = [
+        Point(*trial.sweep, trial.size_bytes, trial.algorithm, trial.measured_us, predicted_us, before_us)
+        for trial, before_us, predicted_us in timed
+    ]
+    topology = Topology(f"{inputs.base.name} (calibrated)", fitted.machine, inputs.base.places)
+    return Calibration(inputs.base.name, topology, figures, points, inputs.notes)
+
+
+def _held(machine: Machine, patterns: Iterable[str]) -> set[str]:
+    names, held = list(figures_of(machine)), set[str]()
+    for pattern in (each.strip() for given in patterns for each in str(given).split(",")):
+        # A name's brackets are its own, and no pattern.
+        if not (matching := fnmatch.filter(names, pattern.replace("[", "[[]"))):
+            raise unknown("figure", pattern, names)
+        held.update(matching)
+    return held
+
+
+async def _queued(inputs: Inputs) -> Sequence[Trial]:
+    base, trials = inputs.base, []
+    topologies = {base.size: base}
+    for each in inputs.measurements:
+        assert each.ranks and each.collective
+        if each.size_bytes >= collective_named(each.collective).size_factor(each.ranks):
+            if each.ranks not in topologies:
+                topologies[each.ranks] = Topology.filled(base.machine, each.ranks)
+            trials.append(
+                await queue_trial(topologies[each.ranks], each.collective, each.size_bytes, each.time_us, each.dtype)
+            )
+    if not trials:
+        raise UsageError("every size is less than one byte for each rank")
+    if left_out := len(inputs.measurements) - len(trials):
+        inputs.notes.append(f"left out {left_out} sizes of less than one byte for each rank")
+    return trials
