@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rankloom
-from rankloom.cli import main
+from rankloom.cli import invoke
 from rankloom.devices.errors import UsageError
 from rankloom.devices.figures import figures_of, with_figures
 from rankloom.devices.lookup import load_topology, preset
@@ -70,7 +70,7 @@ async def test_timing_again_is_what_run_gives(spec):
 def test_the_command_writes_a_topology_that_gives_the_predicted_times(tmp_path, capsys):
     output = tmp_path / "mine.toml"
     words = ["calibrate", str(ring_csv(tmp_path / "times.csv")), "--topology", "a3", "-o", str(output), "--json"]
-    assert main(words) == 0
+    assert invoke(words) == 0
     for point in json.loads(capsys.readouterr().out)["points"]:
         result = rankloom.run_sync("all_gather", topology=output, size=point["size_bytes"], data=False)
         assert (result.ranks, result.time_us) == (4, pytest.approx(point["predicted_us"]))
@@ -104,7 +104,7 @@ def test_topology_picks_one_machine_of_several(tmp_path):
 
 def test_the_measurements_are_never_overwritten(tmp_path, capsys):
     path = str(ring_csv(tmp_path / "times.csv"))
-    assert main(["calibrate", path, "--topology", "flat", "-o", path]) == 2
+    assert invoke(["calibrate", path, "--topology", "flat", "-o", path]) == 2
     assert "would overwrite" in capsys.readouterr().err
 
 
