@@ -14,13 +14,7 @@ from ..scheduler.rows import NEVER_PS, NONE, WAITS, Kind, Option
 from ..scheduler.state import Mark, Outcome
 from .flag_history import passed_by
 from .missing import blame_for_missing
-
-_SUPPLIERS = {
-    Kind.WAIT: (Kind.RECORD,),
-    Kind.RECORD: (Kind.WAIT,),
-    Kind.EVENT_WAIT: (Kind.EVENT_RECORD,),
-    Kind.WAIT_FLAG: (Kind.STORE, Kind.ADD),
-}
+from .survey import Survey, survey
 
 
 class Root(enum.IntEnum):
@@ -128,27 +122,21 @@ class WaitGraph:
 
     def _examine_wait(self, wait: int, kind: Kind, time_ps: int) -> Cause | list[int]:
         execution = self.execution
-        tasks = execution.tasks_on(int(execution.rows[wait]["ref"]))
-        kinds, marks, outcomes = (
-            execution.rows["kind"][tasks],
-            *(execution.steps[name][tasks] for name in ("marks", "outcome")),
-        )
-        real = (outcomes != Outcome.SKIPPED) & (outcomes != Outcome.CANCELLED)
-        supplies = real & ((kinds == _SUPPLIERS[kind][0]) | (kinds == _SUPPLIERS[kind][-1]))
-        arrived = supplies & (outcomes == Outcome.DONE) & (execution.steps["end_ps"][tasks] <= time_ps)
-        for record in tasks[arrived & (marks & Mark.DROP != 0)][:1].tolist():
-            return Cause(Root.DROPPED, execution.rank(record), (record, wait))
+        tasks = execution.tasks_on(execution.signal(wait).id)
+        found = np.empty((2, len(tasks)), np.int64)
+        seen = Survey(*survey(execution.rows, execution.steps, tasks, wait, time_ps, found))
+        if seen.dropped != NONE:
+            return Cause(Root.DROPPED, execution.rank(seen.dropped), (seen.dropped, wait))
         if kind == Kind.WAIT_FLAG and (change := passed_by(execution, wait)) != NONE:
-            for twice in tasks[arrived & (kinds == Kind.ADD) & (marks & Mark.DUPLICATE != 0)][:1].tolist():
-                return Cause(Root.DOUBLED, execution.rank(twice), (twice, wait))
+            if seen.doubled != NONE:
+                return Cause(Root.DOUBLED, execution.rank(seen.doubled), (seen.doubled, wait))
             return Cause(Root.MISSED, None, (wait, change))
-        pending = tasks[supplies & ~arrived]
-        senders = set(execution.stream_ranks[execution.rows["stream"][tasks[supplies]]].tolist())
+        senders = {execution.table.stream_ranks[stream] for stream in found[1, : seen.streams].tolist()}
         stopped = senders & self._ended.keys()
-        short = kind == Kind.WAIT and np.count_nonzero(supplies) < np.count_nonzero(real & (kinds == kind))
-        if len(pending) and (stopped or not short or len(senders) > 1):
-            _, firsts = np.unique(execution.rows["stream"][pending], return_index=True)
-            return [self._position(task, time_ps) for task in pending[firsts].tolist()]
+        short = kind == Kind.WAIT and seen.suppliers < seen.rivals
+        if seen.pending and (stopped or not short or len(senders) > 1):
+            pending = {self._position(task, time_ps) for task in found[0, : seen.pending].tolist()}
+            return sorted(pending, key=execution.name) if len(pending) > 1 else list(pending)
         if not stopped and not short and (loss := self.loss_before(wait)):
             return loss
         culprit = None if stopped else blame_for_missing(execution, wait, senders)

@@ -204,6 +204,8 @@ class Cluster:
             await self.hosts.until_time_may_move()
             while self._alarms and not self._alarms[0][3]():
                 heapq.heappop(self._alarms)
+            listeners = self.on_failure or len(self.hosts.by_task) > (NONE in self.hosts.by_task)
+            self.timeline.clock["tells_failures"] = bool(listeners)
             pause, news = self.timeline.advance(self._alarms[0][0] if self._alarms else NEVER_PS)
             jobs: list[Job] = []
             if self.memory:
@@ -225,8 +227,7 @@ class Cluster:
         if outcome == Outcome.STARTED:
             jobs.append((stream, self._act, task))
         elif outcome in _HOW_IT_STOPPED:
-            if self.on_failure or len(self.hosts.by_task) > (NONE in self.hosts.by_task):
-                jobs.append((stream, self._report_failure, task))
+            jobs.append((stream, self._report_failure, task))
         else:
             if waiter := self.hosts.by_task.get(task):
                 self.hosts.release(waiter)

@@ -16,6 +16,8 @@ from .rows import LAST_MOVE, Kind, Records
 from .sites import Site
 from .state import Outcome
 
+_KINDS = list(Kind)
+
 
 class Execution:
     """The tasks of a cluster from `first_task` on, and what became of them. A task is a row number."""
@@ -29,6 +31,10 @@ class Execution:
         self.timeline = cluster.timeline
         self.rows: Records = cluster.table.rows
         self.steps: Records = cluster.timeline.steps
+        columns: list[np.ndarray[Any, np.dtype[np.int32]]] = [
+            self.rows[name] for name in ("kind", "stream", "site", "ref")
+        ]
+        self._kinds, self._streams, self._sites, self._refs = columns
         self.first_task = first_task
         self.started_ps = started_ps
         self.hosts = hosts
@@ -72,7 +78,7 @@ class Execution:
         return tasks[starts[signal] : starts[signal + 1]]
 
     def signal(self, task: int) -> Signal:
-        return self.table.signals[int(self.rows[task]["ref"])]
+        return self.table.signals[self._refs.item(task)]
 
     @property
     def task_count(self) -> int:
@@ -86,13 +92,13 @@ class Execution:
         return int(self.steps["end_ps"][self.first_task :].max(initial=self.started_ps))
 
     def kind(self, task: int) -> Kind:
-        return Kind(self.rows[task]["kind"])
+        return _KINDS[self._kinds.item(task)]
 
     def outcome(self, task: int) -> Outcome:
         return Outcome(self.steps[task]["outcome"])
 
     def stream(self, task: int) -> int:
-        return int(self.rows[task]["stream"])
+        return self._streams.item(task)
 
     def rank(self, task: int) -> int:
         return self.table.stream_ranks[self.stream(task)]
@@ -102,7 +108,7 @@ class Execution:
         return self.table.stream_queuers.get(stream, self.table.stream_ranks[stream])
 
     def site(self, task: int) -> Site:
-        return self.table.sites[int(self.rows[task]["site"])]
+        return self.table.sites[self._sites.item(task)]
 
     def place(self, task: int) -> str:
         site = self.site(task)

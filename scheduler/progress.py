@@ -34,7 +34,8 @@ def stop(state: State, stream: int, outcome: Outcome) -> None:
     state.steps[cursor.task].outcome = outcome
     state.steps[cursor.task].end_ps = state.agenda.clock[0].now_ps
     cursor.phase = Phase.STOPPED
-    tell_host(state, cursor.task)
+    if state.agenda.clock[0].tells_failures:
+        tell_host(state, cursor.task)
 
 
 @inline

@@ -99,7 +99,9 @@ CLOCK = np.dtype(
     [
         (name, "i8")
         for name in ("now_ps", "timeout_ps", "jitter_ps", "seed", "due", "completed", "news", "held", "lost", "timed")
-    ],
+    ]
+    # Whether anyone needs to hear of a failure at once.
+    + [("tells_failures", "i8")],
     align=True,
 )
 

@@ -168,6 +168,7 @@ class Timeline:
 
     def command(self, what: Command, subject: int) -> None:
         self.load()
+        self.clock["tells_failures"] = True
         command(self.state, int(what), int(subject))
 
     def slow_down(self, src: int, dst: int, factor: float) -> None:
