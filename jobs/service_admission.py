@@ -59,11 +59,14 @@ def _cases(target: str | Document, given: Mapping[str, Any], limits: Mapping[str
 def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: Mapping[str, float]) -> Iterator[Case]:
     """Each target at the largest size. A sweep skips what does not fit, so one that does is enough."""
     size_bytes, refusals = options.sizes_bytes()[-1], []
+    _require_size(size_bytes, limits)
     entrants = {id(each.found): each for each in entrants_of(targets, options)}.values()
     for each in entrants:
         shape = _shape(options.given(), size=size_bytes, params=each.params or None)
         try:
             yield _case(each.target, each.found, shape, len(entrants) > 1, limits)
+        except Unsupported:
+            pass  # a smaller size may do
         except TooMuch:
             raise
         except UsageError as error:
@@ -75,6 +78,11 @@ def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: M
 def _require_ranks(ranks: int, limits: Mapping[str, float]) -> None:
     if ranks > limits["max_ranks"]:
         raise TooMuch(f"{ranks:,} ranks are more than the limit of {limits['max_ranks']:,.0f}")
+
+
+def _require_size(size_bytes: int, limits: Mapping[str, float]) -> None:
+    if size_bytes > (limit_bytes := int(limits["max_size"])):
+        raise TooMuch(f"a buffer of {format_size(size_bytes)} is larger than the limit of {format_size(limit_bytes)}")
 
 
 def _case(
@@ -95,11 +103,9 @@ async def _nothing(rank: object) -> None:
 
 
 def _require_room(case: Case, data: bool, limits: Mapping[str, float]) -> None:
-    shape, limit_bytes = max(case.shapes, key=lambda each: each.count), int(limits["max_size"])
+    shape = max(case.shapes, key=lambda each: each.count)
     layouts = [case.executor.collective.layout(shape, rank)[:2] for rank in range(shape.ranks)]
-    buffer_bytes = max(max(map(max, layouts)) * shape.element.size_bytes, case.scratch_bytes)
-    if buffer_bytes > limit_bytes:
-        raise TooMuch(f"a buffer of {format_size(buffer_bytes)} is larger than the limit of {format_size(limit_bytes)}")
+    _require_size(max(max(map(max, layouts)) * shape.element.size_bytes, case.scratch_bytes), limits)
     data_bytes = sum(map(max if shape.in_place else sum, layouts)) * shape.element.size_bytes
     if data and data_bytes > limits["max_memory"]:
         raise TooMuch(

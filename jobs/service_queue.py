@@ -122,6 +122,8 @@ class JobQueue:
             place.enter_context(self._place())
             body = await self._gathered(request, place)
             job = Job(await self._admitted(body), body)
+            if self._nursery.cancel_scope.cancel_called:
+                raise WorkFailed("the service is stopping", "service")
             self._jobs[job.id] = job
             self._nursery.start_soon(self._perform, job, place.pop_all())
         log("job queued", id=job.id, action=job.action)

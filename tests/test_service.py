@@ -1,5 +1,7 @@
 """The calls of one real server: results, refusals, events, traces and reports."""
 
+import contextlib
+import http.client
 import json
 import socket
 import subprocess
@@ -7,6 +9,7 @@ import sys
 import urllib.error
 import urllib.request
 
+import psutil
 import pytest
 from serving import ENDLESS, SMALL, SWAP_XML, serving, until
 
@@ -110,6 +113,8 @@ def test_a_task_log_is_content_too(server, shared):
     log = shared / "hccl-logs" / "ring-all-reduce-4.log"
     target = {"name": str(log), "content": log.read_text()}
     assert server.result({"action": "check", "target": target}) == library("check", str(log))
+    # It serves one size alone, which is not the sweep's largest.
+    assert server.result({"action": "sweep", "target": target}) == library("sweep", str(log))
 
 
 def test_an_exported_program_is_content_too(server, folder):
@@ -238,6 +243,34 @@ def test_an_upload_that_is_cut_short_gives_up_its_place(server):
         connection.sendall(b"POST /jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100\r\n\r\n{")
         until(lambda: server.health()["queued"] == 1)
     until(lambda: server.health()["queued"] == 0)
+
+
+def test_a_connection_that_its_client_closes_is_let_go_at_once(server):
+    process = psutil.Process(server.process.pid)
+    before = process.num_fds()
+    for _ in range(100):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("GET", "/health")
+            assert connection.getresponse().read()
+    assert process.num_fds() < before + 50
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"nonsense\r\n\r\n",
+        b"GET /caf\xc3\xa9 HTTP/1.1\r\nHost: localhost\r\n\r\n",
+        b"GET /jobs/%ff%00?wait=%ff HTTP/1.1\r\nHost: \xff\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: localhost\r\nUpgrade: h2c\r\nHTTP2-Settings: \xff\r\n\r\n",
+    ],
+    ids=len,
+)
+def test_a_garbled_call_harms_no_other(server, sent):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(sent)
+        assert connection.recv(9) == b"HTTP/1.1 "
+    assert server.result(SMALL)["ok"]
 
 
 def test_a_documents_name_is_only_a_label(server, folder):

@@ -91,6 +91,15 @@ def test_a_worker_that_dies_fails_its_job_alone():
         assert server.result(SMALL)["ok"]
 
 
+def test_a_request_that_one_reader_is_slow_over_goes_to_the_other():
+    with serving() as server:
+        assert server.result(SMALL)["ok"]
+        (reader,) = server.workers("reader")
+        reader.suspend()
+        assert server.result(SMALL)["ok"]
+        until(lambda: is_gone(reader))
+
+
 def test_a_full_queue_answers_429_and_cancelling_makes_room():
     with serving("--max-queued", "2") as server:
         done = server.finish(SMALL)["id"]
