@@ -55,7 +55,7 @@ def library(action, target, **options):
 
 
 def printed(folder, *words):
-    done = subprocess.run([sys.executable, "-P", "-m", "rankloom", *words, "--json"], cwd=folder, capture_output=True)
+    done = subprocess.run([sys.executable, "-P", "-m", "rankloom", *words], cwd=folder, capture_output=True)
     assert done.returncode in (0, 1), done.stderr
     return json.loads(done.stdout)
 
@@ -97,7 +97,7 @@ def test_a_served_time_is_the_one_worked_out_by_hand(server):
 def test_content_gives_what_its_file_gives(server, folder):
     broken = SWAP_XML.replace('dstoff="1"', 'dstoff="0"')
     (folder / "broken.xml").write_text(broken)
-    expected = printed(folder, "check", "broken.xml")
+    expected = printed(folder, "check", "broken.xml", "--json")
     assert "wrong_result" in [finding["kind"] for finding in expected["findings"]]
     for content in (broken, "\ufeff" + broken.replace("\n", "\r\n"), broken.replace("\n", "\r")):
         assert server.result({"action": "check", "target": {"name": "broken.xml", "content": content}}) == expected

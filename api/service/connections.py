@@ -6,6 +6,7 @@ keep-alive time is up, an error on one connection ends them all, and a client th
 
 import socket
 import sys
+from functools import partial
 from typing import Any, cast
 
 import hypercorn
@@ -42,7 +43,7 @@ class Connections:
         listeners = [trio.SocketListener(trio.socket.from_stdlib_socket(listener))]
         async with trio.open_nursery() as handlers:
             async with trio.open_nursery() as accepting:
-                accepting.start_soon(lambda: trio.serve_listeners(self._converse, listeners, handler_nursery=handlers))
+                accepting.start_soon(partial(trio.serve_listeners, self._converse, listeners, handler_nursery=handlers))
                 await stopping.wait()
                 accepting.cancel_scope.cancel()
             handlers.cancel_scope.relative_deadline = _GRACE_S
