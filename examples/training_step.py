@@ -28,7 +28,7 @@ async def training_step(
 ) -> None:
     if min(layers, micro_batches, tensor_size, stages) < 1 or rank.size % (tensor_size * stages) or layers % stages:
         raise rankloom.Unsupported(
-            f"{rank.size} ranks and {layers} layers do not divide into {stages} stages of tensor groups of {tensor_size}"
+            f"{rank.size} ranks and {layers} layers do not make {stages} stages of tensor groups of {tensor_size}"
         )
     per_stage, main = rank.size // stages, rank.main
     stage, shard = rank.id // per_stage, rank.id % tensor_size

@@ -109,6 +109,8 @@ class Loaded:
         self._referee, self._installation, self._members, self._release = referee, installation, members, release
         self._own_inputs = own_inputs
         self._loaded = True
+        #: The order in which the members ended last time.
+        self._ending_order = list(members)
 
     def __repr__(self) -> str:
         return f"<{'loaded' if self._loaded else 'unloaded'} operation {self.tag!r}>"
@@ -152,11 +154,12 @@ class Loaded:
             self._write(installed, given)
         flight = self._referee.take_off()
         installed.queue(self._members)
-        ends, tasks = [installed.ends[member] for member in self._members], len(cluster.table) - flight.first_task
+        ends, tasks = [installed.ends[member] for member in self._ending_order], len(cluster.table) - flight.first_task
         sound, installed.sound = installed.sound, False
         findings = await self._referee.land(flight, ends, checked=sound)
         installed.sound = sound and not findings
         execution, memory = Execution(cluster, [], Replay(), flight.first_task, flight.started_ps), cluster.memory
+        self._ending_order = [self._ending_order[place] for place in execution.steps["position"][ends].argsort()]
         end_ps = execution.end_ps if findings else int(execution.steps["end_ps"][ends].max())
         return RunResult(
             target=f"{self.tag!r}, {case.title}",

@@ -51,6 +51,7 @@ class Referee:
     ) -> list[Finding]:
         """Wait for the `ends` of an operation that has just been queued, and return what went wrong.
 
+        It is quickest if the end that comes last is listed last.
         An operation that was `checked` for every interleaving needs no second look, if it has run alone.
         """
         cluster, table = self._cluster, self._cluster.table
@@ -78,11 +79,13 @@ class Referee:
 
     async def _wait(self, ends: np.ndarray) -> StreamError | None:
         cluster = self._cluster
-        cluster.timeline.load()
+        end = ends[-1]
         try:
-            # Whatever order the ranks end in, waiting for one in the middle tends to leave half of them done.
-            while len(busy := ends[cluster.timeline.steps["outcome"][ends] <= Outcome.STARTED]):
-                await cluster.streams[cluster.table.rows[busy[len(busy) // 2]]["stream"]].synchronize()
+            while end != NONE:
+                await cluster.streams[cluster.table.rows[end]["stream"]].synchronize()
+                busy = ends[cluster.timeline.steps["outcome"][ends] <= Outcome.STARTED]
+                # Whatever order the ranks end in, waiting for one in the middle tends to leave half of them done.
+                end = busy[len(busy) // 2] if len(busy) else NONE
         except StreamError as error:
             return error
         done = (cluster.timeline.steps["outcome"][ends] == Outcome.DONE).all()
