@@ -38,9 +38,8 @@ class Crew:
             functools.partial(team.launch, member, case.executor, functools.partial(load, member, team.number))
             for member in team.peers
         ]
-        flight = referee.take_off()
         try:
-            await cluster.serve(list(zip(hosts, launches, strict=True)))
+            flight = await referee.queue(hosts, launches)
             begun = cluster.table.launches[flight.first_launch :]
             ends = [launch.end for launch in begun if launch.operation is team.operation]
             if findings := await referee.land(flight, ends, hosts, judge=collective.judge):

@@ -1,17 +1,19 @@
 """Waits for one operation on an open cluster, and judges it, while others may be in flight."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+import trio
 
 from ..checks.cells import cut
 from ..checks.claims import Operation
 from ..checks.verdict import judge_run
 from ..checks.wrong_result import wrong_results
 from ..ops.stage import Judge
-from ..scheduler.cluster import Cluster
+from ..scheduler.cluster import Body, Cluster
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding, Replay
 from ..scheduler.hosts import Host, StreamError
@@ -31,6 +33,7 @@ class Referee:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._quiet_task = 0
+        self._turn = trio.Semaphore(1)
 
     def take_off(self) -> Flight:
         """Call this before queueing an operation."""
@@ -39,6 +42,39 @@ class Referee:
         if (timeline.streams["task"] == NONE).all():
             self._quiet_task = len(table)
         return Flight(len(table), len(table.launches), self._quiet_task, timeline.now_ps)
+
+    async def queue(self, hosts: Sequence[Host], bodies: Sequence[Body]) -> Flight:
+        """Run the members' bodies. Operations take turns to start, so that Trio's order decides nothing.
+
+        Time stands still from the call until the caller next waits, except while the bodies themselves wait.
+        """
+        running, size = self._cluster.hosts, len(bodies)
+        started = ended = 0
+
+        async def counted(body: Body) -> None:
+            nonlocal started, ended
+            if (started := started + 1) == size:
+                self._turn.release()
+            try:
+                await body()
+            finally:
+                if (ended := ended + 1) == size:
+                    running.expect(1)
+
+        running.expect(1)
+        try:
+            await self._turn.acquire()
+        finally:
+            running.leave()
+        try:
+            flight = self.take_off()
+            await self._cluster.serve(list(zip(hosts, (functools.partial(counted, each) for each in bodies), strict=True)))
+        finally:
+            if started < size:
+                self._turn.release()
+            if ended == size:
+                running.leave()
+        return flight
 
     async def land(
         self,

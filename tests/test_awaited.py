@@ -1,5 +1,7 @@
 """Collectives awaited on NumPy arrays, on an open cluster."""
 
+import functools
+
 import numpy as np
 import pytest
 import trio
@@ -110,3 +112,27 @@ async def test_bad_input(data, options, words):
     async with open_cluster("flat:3") as cluster:
         with pytest.raises(UsageError, match=words):
             await cluster.all_reduce(data, **options)
+
+
+async def test_operations_side_by_side_take_the_same_time_every_time():
+    async def once():
+        async with open_cluster("a3:4", data=False, seed=5) as cluster:
+            call = functools.partial(cluster.collective, "all_reduce", None, algorithm="mesh")
+            await cluster.gather(*(functools.partial(call, count=count) for count in (100, 9000, 50_000)))
+            return cluster.now_us
+
+    assert len({await once() for _ in range(8)}) == 1
+
+
+async def test_a_cancelled_operation_leaves_the_cluster_usable():
+    @rankloom.executor("all_reduce")
+    async def distracted(rank):
+        rank.main.wait(rank.notify("never"))
+        scope.cancel()
+        await trio.sleep_forever()
+
+    async with open_cluster("flat:3") as cluster:
+        with trio.CancelScope() as scope:
+            await cluster.all_reduce(DATA, algorithm=distracted)
+        assert scope.cancelled_caught
+        assert listed(await cluster.all_reduce(DATA)) == [DATA.sum(axis=0).tolist()] * 3
