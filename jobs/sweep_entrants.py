@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from .sweep_options import SweepOptions
 from .targets import Choice, Target, find_target, is_built_in
 
 MAX_ROWS = 100_000
+_VALUE = re.compile(r",\s*(?:\[([^][]*)\]\s*(?=,|$)|([^,]*))")
 
 
 class Entrant(NamedTuple):
@@ -55,9 +57,9 @@ def _found_in(target: Target, options: SweepOptions) -> Iterator[Entrant]:
 
 
 def _choices(key: str, value: Any) -> list[Any]:
-    """Text is cut at its commas, and a list or range gives its items. Anything else is one value."""
+    """Text is cut at commas that are not in brackets, and a list or range gives its items. The rest is one value."""
     if isinstance(value, str):
-        value = list(dict.fromkeys(part.strip() for part in value.split(",")))
+        value = list(dict.fromkeys((match[1] or match[2] or "").strip() for match in _VALUE.finditer(f",{value}")))
     if not isinstance(value, list | tuple | range):
         return [value]
     if not 1 <= len(value[: MAX_ROWS + 1]) <= MAX_ROWS:

@@ -120,6 +120,11 @@ def test_parameters_go_to_the_targets_that_take_them(values):
     assert [row.params for row in result.winners] == [{"chunk": 16 * K}]
 
 
+def test_brackets_keep_a_value_with_commas_whole():
+    result = sweep("all_reduce/hierarchical", topology="a2:16", size="1M", params=["levels=[mesh,nhr], [ring,rhd],nb"])
+    assert [row.params["levels"] for row in result.rows] == ["mesh,nhr", "ring,rhd", "nb"]
+
+
 def test_a_race_that_the_timed_run_hides_never_wins():
     unchecked = sweep(chunked, hasty, topology="a3:4", size="4K", check=False)
     assert unchecked.ok and unchecked.winners[0].name == "hasty" and "not checked" in str(unchecked)
