@@ -11,7 +11,7 @@ from ..checks.wording import counted
 from ..devices.errors import UsageError
 from ..devices.files import plain
 from ..scheduler.findings import Finding
-from .results import Failed
+from .results import Failed, RunResult
 
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+)', re.MULTILINE)
 _RAISED = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
@@ -37,6 +37,10 @@ class Cause(NamedTuple):
 
 def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
     return tuple(dict.fromkeys(map(Cause.of, findings)))
+
+
+def notes_of(result: RunResult) -> tuple[str, ...]:
+    return *result.notes, *["no claim, so results were not checked"] * (result.claim is None)
 
 
 def found_again(cause: Cause, findings: Iterable[Finding], where: str) -> Finding:

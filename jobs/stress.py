@@ -18,7 +18,7 @@ from .perform import perform
 from .results import RunResult
 from .run import replay_of, result_of
 from .spread import spread
-from .spread_results import Cause, causes_of, found_again
+from .spread_results import Cause, causes_of, found_again, notes_of
 from .stress_faults import Strike, single_faults
 from .stress_options import MAX_RUNS, StressOptions
 from .stress_results import Blame, Effect, Injected, StressResult
@@ -105,7 +105,7 @@ async def _stress_case(case: Case, options: StressOptions, progress: Progress | 
     launches = case.launches or max(_LAUNCHES, len(case.shapes))
     nominal = replay_of(case, RunOptions(launches=launches, timeout_s=options.timeout_s, faults=options.faults))
     first = await _Trials(case, nominal, options.data).run(0)
-    notes = [*first.notes, *["no claim, so results were not checked"] * (first.claim is None)]
+    notes = list(notes_of(first))
     if options.kinds() and not first.ok:
         notes.append("no fault was injected, because the run fails without one")
     room = MAX_RUNS - options.seeds

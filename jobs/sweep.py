@@ -23,7 +23,7 @@ from .options import RunOptions, ShapeOptions
 from .results import RunResult
 from .run import run_case
 from .spread import spread
-from .spread_results import Cause, causes_of, found_again
+from .spread_results import Cause, causes_of, found_again, notes_of
 from .summing import noted
 from .sweep_entrants import Entrant, entrants_of
 from .sweep_limit import limit_us
@@ -43,7 +43,8 @@ def bus_factor(collective: str, ranks: int) -> float:
 
 class _Measured(NamedTuple):
     row: Row
-    causes: tuple[Cause, ...]
+    causes: tuple[Cause, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,9 @@ class _Grid:
     options: SweepOptions
 
     async def __call__(self, index: int) -> _Measured:
-        row, findings = await self.measure(index)
-        return _Measured(row, causes_of(findings))
+        return (await self.measure(index))[0]
 
-    async def measure(self, index: int) -> tuple[Row, list[Finding]]:
+    async def measure(self, index: int) -> tuple[_Measured, list[Finding]]:
         number, place = divmod(index, len(self.sizes_bytes))
         entrant, size_bytes = self.entrants[number], self.sizes_bytes[place]
         found = entrant.found
@@ -75,16 +75,14 @@ class _Grid:
             result = await self._run(case)
             findings = result.findings or await self._check(entrant, case)
         except Unsupported as why:
-            return replace(row, status="skipped", reason=str(why)), []
+            return _Measured(replace(row, status="skipped", reason=str(why))), []
         except UsageError as error:
             error.args = (f"{entrant.name} at {format_size(size_bytes)}: {error}",)
             raise
-        shape = case.shapes[0]
-        row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=_larger_buffer_bytes(case))
-        row = replace(row, algorithm=case.executor.name) if isinstance(found, Choice) else row
-        if findings:
-            return replace(row, status="failed", reason=", ".join(dict.fromkeys(f.kind for f in findings))), findings
-        return _timed(row, case, result.time_us / result.launches), []
+        row = _filled(row, case, result, findings)
+        if isinstance(found, Choice):
+            return _Measured(replace(row, algorithm=case.executor.name), causes_of(findings)), findings
+        return _Measured(row, causes_of(findings), notes_of(result)), findings
 
     def case(self, entrant: Entrant, size_bytes: int) -> Case:
         given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
@@ -122,11 +120,15 @@ def _larger_buffer_bytes(case: Case) -> int:
     return max(max(layout(shape, rank)[:2]) for rank in range(shape.ranks)) * shape.element.size_bytes
 
 
-def _timed(row: Row, case: Case, time_us: float) -> Row:
+def _filled(row: Row, case: Case, result: RunResult, findings: list[Finding]) -> Row:
+    shape, used_bytes, time_us = case.shapes[0], _larger_buffer_bytes(case), result.time_us / result.launches
+    row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=used_bytes)
+    if findings:
+        return replace(row, status="failed", reason=", ".join(dict.fromkeys(each.kind for each in findings)))
     if not time_us:
         return replace(row, time_us=time_us)
-    row = replace(row, time_us=time_us, algbw_gbps=(algbw_gbps := (row.used_bytes or 0) / time_us / 1000))
-    shape = case.shapes[0]
+    algbw_gbps = used_bytes / time_us / 1000
+    row = replace(row, time_us=time_us, algbw_gbps=algbw_gbps)
     if row.collective is None or (parts := case.executor.collective.claim(shape)) is None:
         return row
     least_us = limit_us(case.topology, parts, shape.element.size_bytes)
@@ -149,12 +151,12 @@ def _with_winners(rows: list[Row]) -> list[Row]:
 async def _findings(grid: _Grid, outcomes: list[_Measured]) -> list[Finding]:
     """Each distinct failure of each target, at its smallest size."""
     places: dict[tuple[str, Cause], list[int]] = {}
-    for index, (row, causes) in enumerate(outcomes):
+    for index, (row, causes, _) in enumerate(outcomes):
         for cause in causes:
             places.setdefault((row.target, cause), []).append(index)
     findings = []
     for (_, cause), indexes in places.items():
-        row, again = await grid.measure(indexes[0])
+        row, (_, again) = outcomes[indexes[0]].row, await grid.measure(indexes[0])
         where = f"{row.name} at {format_size(row.size_bytes)}"
         findings.append(noted(found_again(cause, again, where), f"first in {where}; in {counted(len(indexes), 'row')}"))
     return findings
@@ -162,13 +164,20 @@ async def _findings(grid: _Grid, outcomes: list[_Measured]) -> list[Finding]:
 
 def _notes(entrants: list[Entrant], rows: list[Row], options: SweepOptions) -> list[str]:
     notes = [f"{name} is broken, so it wins nowhere" for name in broken_names(rows)]
-    unclaimed = dict.fromkeys(row.target for row in rows if not row.collective)
-    notes += [f"{name} claims nothing, so its results were not checked" for name in unclaimed]
     if not options.check and not all(each.built_in for each in entrants):
         notes.append("not checked: a race that the timed runs did not show would go unseen")
     if skipped := sum(row.status == "skipped" for row in rows):
         notes.append(f"{counted(skipped, 'row')} of {len(rows):,} skipped")
     return notes
+
+
+def _targets_notes(outcomes: list[_Measured]) -> list[str]:
+    """What `run` says of a target at every size, such as what was not checked."""
+    common: dict[str, list[str]] = {}
+    for row, _, notes in outcomes:
+        if row.status != "skipped":
+            common[row.target] = [note for note in common.get(row.target, notes) if note in notes]
+    return [f"{target}: {note}" for target, notes in common.items() for note in notes]
 
 
 def _grid_of(targets: Target | Sequence[Target], options: SweepOptions) -> tuple[_Grid, _Grid]:
@@ -195,7 +204,7 @@ async def sweep_job(
     entrants, sizes_bytes, topology = grid.entrants, grid.sizes_bytes, grid.options.topology
     run_bytes = 2 * sizes_bytes[-1] * topology.size * options.data
     outcomes = await spread(grid, len(entrants) * len(sizes_bytes), options, progress, run_bytes=run_bytes)
-    rows = _with_winners([row for row, _ in outcomes])
+    rows = _with_winners([each.row for each in outcomes])
     span = [format_size(sizes_bytes[0]), format_size(sizes_bytes[-1])]
     if all(row.status == "skipped" for row in rows):
         raise Unsupported(f"nothing could be timed; {rows[-1].name} at {span[-1]}: {rows[-1].reason}")
@@ -204,7 +213,7 @@ async def sweep_job(
         target=f"{subject} on {topology.name}, {' to '.join(dict.fromkeys(span))}",
         findings=await _findings(spelt, outcomes),
         ranks=topology.size,
-        notes=_notes(entrants, rows, options),
+        notes=[*_notes(entrants, rows, options), *_targets_notes(outcomes)],
         topology=topology.name,
         sizes_bytes=sizes_bytes,
         rows=rows,

@@ -20,19 +20,24 @@ def limit_us(topology: Topology, parts: Records, item_bytes: int) -> float:
     to_all, from_all = parts["rank"] == EVERY_RANK, parts["source"] == EVERY_RANK
     # A sum can be worked out from copies of its terms, so the needs of two sorts of part must not be added.
     sorts = [parts[(to_all == one) & (from_all == other)] for one in (False, True) for other in (False, True)]
+    in_switch = any(protocol.in_switch for protocol in topology.machine.protocols)
     times = [
-        _slowest(sort, groups, rates_gbps) for groups, rates_gbps in _cuts(topology) for sort in sorts if len(sort)
+        _slowest(sort, groups, rates_gbps, in_switch)
+        for groups, rates_gbps in _cuts(topology)
+        for sort in sorts
+        if len(sort)
     ]
     return max(times, default=0.0) * item_bytes / _BYTES_PER_US_AT_1_GBPS
 
 
-def _slowest(parts: Records, groups: Records, rates_gbps: Records) -> float:
+def _slowest(parts: Records, groups: Records, rates_gbps: Records, in_switch: bool) -> float:
     """Elements over GB/s, at the group that has most to carry for its links. All `parts` are of one sort."""
     count, to, source = len(rates_gbps), parts["rank"], parts["source"]
     if to[0] == EVERY_RANK and source[0] == EVERY_RANK:
         # Until some group knows an element's sum, all the others must have sent; after that, they must all receive.
-        whole = _covered(parts, np.zeros(len(parts), int), 1)[0]
-        return float(max(whole / rates_gbps.min(), 2 * (count - 1) * whole / rates_gbps.sum()))
+        # That does not hold where a switch can add.
+        whole, crossings = _covered(parts, np.zeros(len(parts), int), 1)[0], 0 if in_switch else 2 * (count - 1)
+        return float(max(whole / rates_gbps.min(), crossings * whole / rates_gbps.sum()))
     if to[0] == EVERY_RANK or source[0] == EVERY_RANK:
         own = _covered(parts, groups[np.maximum(to, source)], count)
         whole = _covered(parts, np.zeros(len(parts), int), 1)[0]

@@ -188,7 +188,7 @@ def test_no_claim_no_ranks_no_bytes():
 
     result = sweep(idle, "all_reduce/ring", topology="flat:1", min_bytes=0, max_bytes=4, step_bytes=4)
     assert [(row.time_us, row.busbw_gbps, row.of_limit) for row in result.rows] == [(0, None, None)] * 4
-    assert "idle claims nothing" in str(result)
+    assert "idle: no claim" in str(result)
     json.dumps(result.as_json(), allow_nan=False)
 
 
