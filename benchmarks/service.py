@@ -13,10 +13,11 @@ import threading
 import time
 
 import psutil
+from figures import best_seconds, figure
 
 SMALL = {"action": "check", "target": "all_reduce/ring", "topology": "a3:8"}
 CLIENTS, JOBS = 32, 2000
-TARGET_MS = 50
+TARGET = "50 ms"
 #: Memory is compared between this job and the last, so that first uses do not count.
 SETTLED_JOBS = 200
 
@@ -53,9 +54,7 @@ def served():
 
 
 def timed_ms(work):
-    started = time.perf_counter()
-    work()
-    return (time.perf_counter() - started) * 1000
+    return best_seconds(work, repeats=1)[0] * 1000
 
 
 def small_check(port):
@@ -70,11 +69,9 @@ def small_check(port):
     assert client.finish(SMALL)["result"] == in_process()
     pairs = [(timed_ms(lambda: client.finish(SMALL)), timed_ms(in_process)) for _ in range(200)]
     served_ms, library_ms = map(statistics.median, zip(*pairs, strict=True))
-    print(
-        f"small check, from POST to result: median {served_ms:.1f} ms (first {first_ms:.1f}, "
-        f"worst {max(pairs)[0]:.1f}), beside {library_ms:.1f} ms in process, {served_ms / library_ms:.1f}x; "
-        f"target {TARGET_MS} ms"
-    )
+    beside = f"{library_ms:.1f} ms in process: {served_ms / library_ms:.1f}x"
+    figure("a small check, from POST to result (median)", f"{served_ms:.1f} ms", beside, TARGET)
+    figure("  the first, and the worst of 200 more", f"{first_ms:.1f} ms, {max(pairs)[0]:.1f} ms", target=TARGET)
 
 
 def watch_health(port, pipe):
@@ -115,16 +112,11 @@ def load(server, port):
     pipe.send("stop")
     health_ms = pipe.recv()
     watcher.join()
-    print(f"{CLIENTS} clients, {JOBS:,} jobs: {JOBS - right} lost, at {JOBS / seconds:.0f} jobs/s; target 0 lost")
-    print(
-        f"memory of server and workers after the last job: {last_mib:.0f} MiB, beside {settled_mib:.0f} MiB after job "
-        f"{SETTLED_JOBS}, {last_mib / settled_mib:.2f}x; target flat"
-    )
-    print(
-        f"/health under that load: worst {max(health_ms):.1f} ms of {len(health_ms)} calls (median "
-        f"{statistics.median(health_ms):.1f}), beside {idle_ms:.1f} ms idle, {max(health_ms) / idle_ms:.0f}x; "
-        f"target {TARGET_MS} ms"
-    )
+    figure(f"{CLIENTS} clients, {JOBS:,} jobs", f"{JOBS - right} lost", f"at {JOBS / seconds:.0f} jobs/s", "none lost")
+    beside = f"{settled_mib:.0f} MiB after job {SETTLED_JOBS}: {last_mib / settled_mib:.2f}x"
+    figure("  memory of server and workers, at the end", f"{last_mib:.0f} MiB", beside, "flat")
+    beside = f"median {statistics.median(health_ms):.1f} ms; idle {idle_ms:.1f} ms"
+    figure(f"  /health meanwhile, the worst of {len(health_ms)}", f"{max(health_ms):.1f} ms", beside, TARGET)
 
 
 if __name__ == "__main__":
