@@ -118,6 +118,15 @@ def test_an_executor_that_is_stuck_or_raises_gives_the_same_verdict():
     assert "ZeroDivisionError" in findings[0].message
 
 
+def test_a_barrier_is_still_judged_as_one():
+    @rankloom.executor("barrier")
+    async def hasty(rank):
+        rank.main.sleep(1)
+
+    assert not check_sync(hasty).ok
+    assert_same(hasty, exported(hasty))
+
+
 def test_launches_that_differ_are_all_held_and_no_more_are_run():
     @rankloom.executor()
     async def slowing(rank):

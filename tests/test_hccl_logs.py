@@ -83,6 +83,15 @@ def test_each_test_gets_a_verdict_and_the_claim_that_fits_it():
     assert len(check_sync(document(log(REDUCING), log(GATHERING))).cases) == 2
 
 
+def test_an_uneven_claim_is_held_only_to_sizes_that_are_given():
+    gathering = document(log(GATHERING))
+    report = check_sync(gathering, collective="all_gather_v")
+    assert report.claim is None and "--counts" in report.notes[0]
+    assert check_sync(gathering, collective="all_gather_v", counts="even").claim == "all_gather_v"
+    swapped = {"counts": [64] * 4, "displacements": [64, 0, 128, 192]}
+    assert kinds(check_sync(gathering, collective="all_gather_v", counts=swapped)) == {"wrong_result"}
+
+
 def test_output_that_no_task_reaches_is_still_judged():
     ranks = [[[copy(("OUTPUT", 0), ("INPUT", 0), 12), copy(("CCL", 0), ("INPUT", 12), 4)]]]
     assert kinds(check_sync(document(log(ranks)), collective="all_reduce")) == {"wrong_result"}
@@ -91,6 +100,7 @@ def test_output_that_no_task_reaches_is_still_judged():
 
 def test_a_log_without_reduces_takes_any_type_that_divides():
     assert check_sync(document(log(GATHERING)), collective="all_gather", dtype="int8").case.shapes[0].count == 256
+    assert run_sync(document(log(GATHERING)), inputs=[np.ones(256, np.int8)] * 4).outputs[0].sum() == 1024
     with pytest.raises(UsageError, match=r"tasks.log:4: .* not whole fp64"):
         check_sync(document(log(ring(2, reduce=False, part=4))), dtype="fp64")
 

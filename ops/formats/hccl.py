@@ -2,14 +2,15 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...checks.wording import counted
 from ...devices.elements import ElementType, element_type, reduction_code
-from ...devices.errors import Unsupported, UsageError, unknown
-from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, ROW, Kind, Records
+from ...devices.errors import UsageError, unknown
+from ...scheduler.rows import LAST_MOVE, NONE, ROW, Kind, Records
 from ...scheduler.table import MAX_REGION_BYTES
 from ..collectives import NO_CLAIM, collective_named
 from ..executor import Executor
@@ -17,12 +18,13 @@ from ..rank import Rank
 from ..shape import Collective, Layout, Shape
 from ..stage import DEFAULT_SCRATCH_BYTES
 from . import Request
-from .hccl_log import Operation, Slice, Test
-from .listing import LENT, Bit, Lane, Listing, Memory, Tasks, address, play, require_same, tell
+from .hccl_log import Test
+from .listing import LENT, OFFSET_MASK, Bit, Lane, Listing, Memory, Tasks, address, play, require_same, tell
 from .msccl import COLLECTIVES as EVEN_COLLECTIVES
 
 _INPUT, _OUTPUT, _SCRATCH = range(len(LENT))
 _SCRATCH_ALIGN_BYTES = 2**20
+_SIZED_BY_COUNT = (*EVEN_COLLECTIVES, "send_recv", "barrier")
 
 
 class _Misfit(UsageError):
@@ -69,18 +71,18 @@ class _Imported:
     def __init__(self, file: str, test: Test, number: int | None, in_place: bool) -> None:
         self._file, self._test, self._number, self._in_place = file, test, number, in_place
         self.name = file if number is None else f"{file}, test {number}" + (f" ({test.name})" if test.name else "")
-        tasks = np.frombuffer(test.tasks, np.int64).reshape(-1, 4)
-        self._ranks, self._queues, self._lines, self._which = tasks[np.argsort(tasks[:, 0], kind="stable")].T
-        self._operations = list(test.operations)
-        self._kinds, self._remotes = (
-            np.array(column)[self._which] for column in zip(*(each[:2] for each in self._operations), strict=True)
-        )
+        tasks = np.array(test.tasks, np.int64).reshape(-1, 6)
+        columns = tasks[np.argsort(tasks[:, 0], kind="stable")].T.copy()
+        self._ranks, self._queues, self._lines, self._which = columns[:4]
+        self._operations = test.operations
+        self._kinds, self._remotes, dst_first = np.array([each[:3] for each in test.operations]).T[:, self._which]
+        #: Each task's destination and source, among the test's slices.
+        self._slices = np.where(dst_first, columns[4:], columns[:3:-1])
         self._size = self._count_ranks()
         #: How far each type of buffer is used, in bytes.
         self._extents = {"INPUT": 0, "OUTPUT": 0}
-        for operation in self._operations:
-            for name, offset_bytes in filter(None, operation[2:4] if operation.size_bytes else ()):
-                self._extents[name] = max(self._extents.get(name, 0), offset_bytes + operation.size_bytes)
+        for name, offset_bytes, size_bytes in test.slices:
+            self._extents[name] = max(self._extents.get(name, 0), offset_bytes + size_bytes)
         self._scratch_starts, self._scratch_bytes = dict[str, int](), 0
         for name in sorted(self._extents.keys() - {"INPUT", "OUTPUT"}):
             self._scratch_starts[name] = -(-self._scratch_bytes // _SCRATCH_ALIGN_BYTES) * _SCRATCH_ALIGN_BYTES
@@ -100,9 +102,7 @@ class _Imported:
     def _usual_element(self) -> ElementType:
         if self._arithmetic:
             return self._arithmetic[0]
-        bits = 0
-        for _, _, dst, src, size_bytes, *_ in self._operations:
-            bits |= dst.offset_bytes | src.offset_bytes | size_bytes if dst and src and size_bytes else 0
+        bits = math.gcd(*(number for each in self._test.slices for number in each[1:]))
         return element_type("int8" if bits % 2 else "fp16" if bits % 4 else "fp32")
 
     def _used(self, element: ElementType) -> list[int]:
@@ -128,61 +128,55 @@ class _Imported:
 
     def executor(self, claimed: Collective, *notes: str) -> Executor:
         element = self._usual_element()
-        defaults = {"count": self._fitting_count(claimed, element), "dtype": element}
-        defaults |= {"scratch_bytes": max(-(-self._scratch_bytes // 8) * 8, DEFAULT_SCRATCH_BYTES)}
+        count = self._fitting_count(claimed, element)
+        scratch_bytes = max(-(-self._scratch_bytes // 8) * 8, DEFAULT_SCRATCH_BYTES)
+        defaults = {"count": count, "dtype": element, "scratch_bytes": scratch_bytes}
         defaults |= {"op": self._arithmetic[1]} if self._arithmetic else {}
         defaults |= {"test": str(self._number)} if self._number else {}
-        needs_counts = claimed.name is not None and claimed.name not in EVEN_COLLECTIVES
-
-        def is_claimed(shape: Shape) -> bool:
-            return claimed.name is not None and (shape.counts is not None or not needs_counts)
-
-        def prepare(shape: Shape) -> Shape:
-            if self._arithmetic:
-                require_same(self.name, "dtype", shape.element.name, element.name)
-                require_same(self.name, "op", shape.op, self._arithmetic[1])
-            if shape.count == defaults["count"]:  # the same bytes, whatever the type
-                shape = dataclasses.replace(shape, count=self._fitting_count(claimed, shape.element))
-            elif not is_claimed(shape) or shape.count < self._fitting_count(claimed, shape.element):
-                raise Unsupported(f"{self.name} is fixed to count {defaults['count']}, and cannot take {shape.count}")
-            return claimed.prepare(shape) if is_claimed(shape) else shape
-
-        def layout(shape: Shape, rank: int) -> Layout:
-            return claimed.layout(shape, rank) if is_claimed(shape) else Layout(*self._used(shape.element))
+        collective = self._collective(claimed, count)
 
         @functools.lru_cache(maxsize=8)
         def lowered(shape: Shape) -> tuple[Listing, Tasks]:
-            starts = np.array([(*layout(shape, rank)[2:], 0) for rank in range(self._size)])
+            starts = np.array([(*collective.layout(shape, rank)[2:], 0) for rank in range(self._size)])
             return self._lower(shape, starts * shape.in_place * shape.element.size_bytes)
 
         async def body(rank: Rank) -> None:
-            if needs_counts and not is_claimed(rank.team.shape):
-                tell(rank, f"a log does not give the sizes of {claimed.name}; to have results checked, add --counts")
+            if claimed.name and not _is_claimed(claimed, rank.team.shape):
+                tell(rank, f"a log does not give the sizes of {claimed.name}: add --counts even, or --counts FILE")
             await play(*lowered(rank.team.shape), rank)
 
-        def claim(shape: Shape) -> Records | None:
-            return claimed.claim(shape) if is_claimed(shape) else None
-
-        collective = dataclasses.replace(claimed, layout=layout, claim=claim, prepare=prepare)
         if len(self._scratch_starts) > 1:
             starts = (f"{name} from byte {start:,}" for name, start in self._scratch_starts.items())
             notes += (f"scratch holds {', '.join(starts)}",)
         return Executor(body, collective, self.name, self._size, defaults, (*notes, *self._test.notes.values()))
 
-    def _operands(self, slices: Sequence[Slice | None], homes: Records, starts: Records) -> Records:
-        """`slices` has one for each operation. An empty one means nothing, so it is put at its buffer's start."""
+    def _collective(self, claimed: Collective, usual_count: int) -> Collective:
+        def prepare(shape: Shape) -> Shape:
+            if self._arithmetic:
+                require_same(self.name, "dtype", shape.element.name, self._arithmetic[0].name)
+                require_same(self.name, "op", shape.op, self._arithmetic[1])
+            least, is_claimed = self._fitting_count(claimed, shape.element), _is_claimed(claimed, shape)
+            if shape.count == usual_count:  # the same bytes, whatever the type
+                shape = dataclasses.replace(shape, count=least)
+            if shape.count < least or not is_claimed:
+                require_same(self.name, "count", shape.count, least)
+            return claimed.prepare(shape) if is_claimed else shape
+
+        def layout(shape: Shape, rank: int) -> Layout:
+            return claimed.layout(shape, rank) if _is_claimed(claimed, shape) else Layout(*self._used(shape.element))
+
+        def claim(shape: Shape) -> Records | None:
+            return claimed.claim(shape) if _is_claimed(claimed, shape) else None
+
+        return dataclasses.replace(claimed, layout=layout, claim=claim, prepare=prepare)
+
+    def _operands(self, slices: Records, homes: Records, starts: Records) -> Records:
         spans = [
-            (
-                {"INPUT": _INPUT, "OUTPUT": _OUTPUT}.get(each.buffer, _SCRATCH),
-                self._scratch_starts.get(each.buffer, 0) + each.offset_bytes if operation.size_bytes else 0,
-            )
-            if each
-            else (0, 0)
-            for each, operation in zip(slices, self._operations, strict=True)
+            ({"INPUT": _INPUT, "OUTPUT": _OUTPUT}.get(name, _SCRATCH), self._scratch_starts.get(name, 0) + offset_bytes)
+            for name, offset_bytes, _ in self._test.slices
         ]
-        roles, offsets = np.array(spans, np.int64)[self._which].T
-        offsets = np.minimum(starts[homes, roles] + offsets, (1 << OFFSET_BITS) - 1)
-        return np.where(self._kinds <= LAST_MOVE, address(homes * len(LENT) + roles, offsets), 0)
+        roles, offsets = np.array(spans, np.int64).T[:, slices]
+        return address(homes * len(LENT) + roles, np.minimum(starts[homes, roles] + offsets, OFFSET_MASK))
 
     def _bits(self, rows: Records) -> list[Bit]:
         """A notify is on the rank that waits, and named for its sender and topic."""
@@ -203,14 +197,16 @@ class _Imported:
         ]
 
     def _lower(self, shape: Shape, starts: Records) -> tuple[Listing, Tasks]:
-        operations, kinds, rows = self._operations, self._kinds, np.zeros(len(self._kinds), ROW)
-        rows["kind"], rows["site"] = kinds, self._lines
-        columns = np.array([_row_fields(each, shape) for each in operations])[self._which].T
-        rows["element"], rows["op"], rows["amount"] = columns
-        far = np.where(self._remotes == NONE, self._ranks, self._remotes)
-        to, source = np.where(kinds >= Kind.READ, (self._ranks, far), (far, self._ranks))
-        rows["dst"] = self._operands([each.dst for each in operations], to, starts)
-        rows["src"] = self._operands([each.src for each in operations], source, starts)
+        rows, at = np.zeros(len(self._kinds), ROW), np.flatnonzero(self._kinds <= LAST_MOVE)
+        rows["kind"], rows["site"] = self._kinds, self._lines
+        arithmetic = (each.arithmetic or (shape.element, shape.op) for each in self._operations)
+        codes = np.array([(element.code, reduction_code(op)) for element, op in arithmetic])
+        rows["element"][at], rows["op"][at] = codes.T[:, self._which[at]]
+        near, (dst, src) = self._ranks[at], self._slices[:, at]
+        far = np.where(self._remotes[at] == NONE, near, self._remotes[at])
+        to, source = np.where(self._kinds[at] >= Kind.READ, (near, far), (far, near))
+        rows["dst"][at], rows["src"][at] = self._operands(dst, to, starts), self._operands(src, source, starts)
+        rows["amount"][at] = np.array([each.size_bytes for each in self._test.slices])[dst]
         queues, rows["stream"] = np.unique(self._ranks << 32 | self._queues, return_inverse=True)
         lanes = [
             Lane(rank, queue, f"queue {queue}" if queue else None)
@@ -222,7 +218,6 @@ class _Imported:
         return listing, Tasks(rows, rows["src"], lambda task: f"{file}:{rows['site'][task]}")
 
 
-def _row_fields(operation: Operation, shape: Shape) -> tuple[int, int, int]:
-    """Element type, reduction and amount."""
-    element, op = operation.arithmetic or (shape.element, shape.op)
-    return (element.code, reduction_code(op), operation.size_bytes) if operation.kind <= LAST_MOVE else (0, 0, 0)
+def _is_claimed(claimed: Collective, shape: Shape) -> bool:
+    """Sizes that were read off the tasks would make an uneven claim true by construction, so they must be given."""
+    return claimed.name in _SIZED_BY_COUNT or (claimed.name is not None and shape.counts is not None)

@@ -1,8 +1,7 @@
 """Reads the task queues that HCCL's offline checker prints, in either of its spellings."""
 
-import array
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,9 +34,10 @@ def _pattern(text: str) -> re.Pattern[str]:
     return re.compile(text.replace(" ", r"\s*").replace("#", r"(\d{1,9})\b"), re.ASCII | re.IGNORECASE)
 
 
-_TASK = _pattern(r"rankIdx? : # , (?:queueId|threadIdx) : # , (?:index : # \] )?(.*)")
-_BODY = _pattern(r"\[?(\w+)\]? :? \[(.*)\] ")
-_SLICE = _pattern(r"\b(\w+)Slice = DataSlice\[ BufferType::(\w+) , offset = (\w+) , size = (\w+) \]")
+_TASK = _pattern(r"rankIdx? : # , (?:queueId|threadIdx) : # , (index :)?")
+_BODY = _pattern(r" \[?(\w+)\]? :? \[(.*)\] ")
+_SLICE = _pattern(r" BufferType::(\w+) , offset = (\w+) , size = (\w+) \](.*)")
+_SIDE = _pattern(r"\b(\w+)Slice = \0")
 _FIELD = _pattern(r"\b(\w+) = (?:\w+::)?(\w+) (?=,|$)")
 _RANK = _pattern(r"\brank id is :? # $")
 _QUEUE = _pattern(r"\b(?:stream/queue id is #|threadIdx : # , taskNum : #) $")
@@ -52,18 +52,17 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 class Slice(NamedTuple):
     buffer: str
     offset_bytes: int
+    size_bytes: int
 
 
 class Operation(NamedTuple):
-    """What a line says besides its rank and queue. Many lines say the same."""
+    """What a line says besides its rank, queue and slices."""
 
     kind: Kind
     #: The other rank, or NONE.
     remote: int
-    #: A move's operands.
-    dst: Slice | None = None
-    src: Slice | None = None
-    size_bytes: int = 0
+    #: Whether a move's destination is the first of its slices.
+    dst_first: bool = False
     #: A reduce's type and reduction.
     arithmetic: tuple[ElementType, str] | None = None
     #: What pairs a post with a wait, besides their ranks.
@@ -72,14 +71,17 @@ class Operation(NamedTuple):
 
 @dataclass(eq=False)
 class Test:
+    """A million lines have only some thousands of different operations and slices, so each is read once."""
+
     lines: Sequence[str]
     name: str | None = None
-    #: Each one's place among them.
-    operations: dict[Operation, int] = field(default_factory=dict)
-    #: Four numbers for each task: rank, queue, line and operation.
-    tasks: "array.array[int]" = field(default_factory=lambda: array.array("q"))
+    operations: list[Operation] = field(default_factory=list)
+    #: The first is for tasks that have none.
+    slices: list[Slice] = field(default_factory=lambda: [Slice("INPUT", 0, 0)])
+    #: Six numbers for each task: rank, queue, line, operation, and its two slices as the line orders them.
+    tasks: list[int] = field(default_factory=list)
     ranks: set[int] = field(default_factory=set)
-    notes: dict[Hashable, str] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 def _number(name: str, text: str, most: int) -> int:
@@ -98,14 +100,19 @@ class _Fields(dict[str, str]):
 
 
 def _operation(text: str) -> Operation:
+    """`text` has a null character in place of each slice."""
+    if _TASK.search(text):
+        raise UsageError("two tasks on one line")
     if not (match := _BODY.fullmatch(text)):
         raise UsageError("this line looks like a task, but cannot be read; is it cut short?")
     name = next((name for name in _KINDS if name.lower() == match[1].lower()), None)
     if name is None:
         raise unknown("kind of task", match[1], _KINDS)
     kind, local = _KINDS[name], name.startswith("Local")
-    fields = _Fields((key.lower(), value) for key, value in _FIELD.findall(_SLICE.sub("", match[2])))
+    fields = _Fields((key.lower(), value) for key, value in _FIELD.findall(match[2]))
     remote = NONE if local else _number("remoteRank", fields["remoteRank"], MAX_RANKS - 1)
+    if kind >= Kind.RECORD and "\0" in text:
+        raise UsageError(f"a {name} takes no slices")
     if kind >= Kind.RECORD and local:
         return Operation(kind, remote, topic=f"topic {_number('topicId', fields['topicId'], 2**64)}")
     if kind >= Kind.RECORD:
@@ -114,15 +121,34 @@ def _operation(text: str) -> Operation:
             words.append(str(_number("notifyId", fields["notifyId"], 2**64)))
         return Operation(kind, remote, topic=" ".join(words))
     sides = ("dst", "src") if local else ("local", "remote") if kind >= Kind.READ else ("remote", "local")
-    found = _SLICE.findall(match[2])
-    slices = {side.lower(): rest for side, *rest in found}
-    if len(found) != 2 or slices.keys() != set(sides):
+    found = [side.lower() for side in _SIDE.findall(text)]
+    if sorted(found) != sorted(sides):
         raise UsageError(f"a {name} needs one readable {sides[0]}Slice and one {sides[1]}Slice")
-    dst, src = (Slice(slices[side][0].upper(), _number("offset", slices[side][1], MAX_REGION_BYTES)) for side in sides)
-    sizes = [_number("size", slices[side][2], MAX_REGION_BYTES) for side in sides]
-    if sizes[0] != sizes[1]:
-        raise UsageError(f"a {name} needs equal lengths, but its slices have {sizes[0]:,} and {sizes[1]:,} bytes")
-    return Operation(kind, remote, dst, src, sizes[0], _arithmetic(fields) if kind in REDUCES else None)
+    return Operation(kind, remote, found[0] == sides[0], _arithmetic(fields) if kind in REDUCES else None)
+
+
+class _Operations(dict[str, int]):
+    def __init__(self, test: Test) -> None:
+        self._found = test.operations
+
+    def __missing__(self, text: str) -> int:
+        self._found.append(_operation(text))
+        return self.setdefault(text, len(self._found) - 1)
+
+
+class _Slices(dict[str, tuple[int, int, str]]):
+    """From what follows `DataSlice[` to the slice's place, its size, and the text after it."""
+
+    def __init__(self, test: Test) -> None:
+        self._found = test.slices
+
+    def __missing__(self, text: str) -> tuple[int, int, str]:
+        if not (match := _SLICE.fullmatch(text)):
+            raise UsageError("a slice cannot be read; is the line cut short?")
+        offset_bytes, size_bytes = _number("offset", match[2], MAX_REGION_BYTES), _number("size", match[3], MAX_REGION_BYTES)
+        # An empty slice means nothing, wherever it is.
+        self._found.append(Slice(match[1].upper(), offset_bytes if size_bytes else 0, size_bytes))
+        return self.setdefault(text, (len(self._found) - 1, size_bytes, "\0" + match[4]))
 
 
 def _arithmetic(fields: _Fields) -> tuple[ElementType, str]:
@@ -136,7 +162,7 @@ def _arithmetic(fields: _Fields) -> tuple[ElementType, str]:
 class _Reader:
     def __init__(self, file: str, lines: Sequence[str]) -> None:
         self._file, self._lines = file, lines
-        self.tests = [Test(lines)]
+        self.tests: list[Test] = []
         self.line = 0
         #: Whether gtest has begun a test and not ended it.
         self.running = False
@@ -144,43 +170,55 @@ class _Reader:
         self.promised: int | None = None
         self.owed = 0
         self._heading_line = 0
-        self._known: dict[str, int] = {}
-        self._next_index: dict[tuple[str, str], int] = {}
+        self._begin(None)
 
     def read(self) -> None:
+        # What the lines of one queue start with, and its rank and number. It spares most lines the pattern.
+        start, rank, queue, has_index = "\n", 0, 0, False
         for line, text in enumerate(self._lines, 1):
             self.line = line
             if len(text) > MAX_LINE:
                 if _TASK_LIKE.search(text[:MAX_LINE]) or "remoteRank" in text or "DataSlice" in text:
                     raise UsageError(f"a line with a task can have at most {MAX_LINE:,} characters")
-            elif (task := _TASK.search(text)) and (task.start() < 2 or not _COMPLAINT.search(text, 0, task.start())):
-                self._task(*task.groups())
-            elif text:
-                self._other(text)
+                continue
+            if not text.startswith(start):
+                if not (task := _TASK.search(text)) or _COMPLAINT.search(text, 0, task.start()):
+                    self._other(text)
+                    continue
+                start, has_index = text[: task.end()], bool(task[3])
+                rank, queue = _number("the rank", task[1], MAX_RANKS - 1), _number("the queue", task[2], MAX_QUEUES - 1)
+            text = text[len(start) :]
+            if has_index:
+                index, _, text = text.partition("]")
+                self._count(rank, queue, index)
+            self._tasks += rank, queue, line
+            self._tasks += self._move(text) if "DataSlice[" in text else (self._operations[text], 0, 0)
+            self.owed -= 1
 
     def _begin(self, name: str | None) -> None:
         self.end_queue()
-        self.tests.append(Test(self._lines, name))
-        self._known, self._next_index = {}, {}
+        self.tests.append(test := Test(self._lines, name))
+        self._tasks, self._operations, self._slices = test.tasks, _Operations(test), _Slices(test)
+        self._next_index: dict[tuple[int, int], int] = {}
 
-    def _task(self, rank: str, queue: str, index: str | None, text: str) -> None:
-        if index is not None:
-            expected = self._next_index.get((rank, queue), 0)
-            if expected and not int(index):
-                self._begin(self.tests[-1].name if self.running else None)
-            elif expected != int(index):
-                self._note("index", self.line, f"index {index} stands where {expected} was due")
-            self._next_index[rank, queue] = int(index) + 1
-        test, operation = self.tests[-1], self._known.get(text)
-        if operation is None:
-            if _TASK.search(text):
-                raise UsageError("two tasks on one line")
-            operation = self._known[text] = test.operations.setdefault(_operation(text), len(test.operations))
-        numbers = int(rank), int(queue), self.line, operation
-        if numbers[0] >= MAX_RANKS or numbers[1] >= MAX_QUEUES:
-            raise UsageError(f"the limits are {MAX_RANKS:,} ranks and {MAX_QUEUES:,} queues on each")
-        test.tasks.extend(numbers)
-        self.owed -= 1
+    def _count(self, rank: int, queue: int, text: str) -> None:
+        index = expected = self._next_index.get((rank, queue), 0)
+        if text != str(expected):
+            index = _number("index", text.strip(), 2**63)
+        if expected and not index:
+            self._begin(self.tests[-1].name if self.running else None)
+        elif expected != index:
+            self._note("index", self.line, f"index {index} stands where {expected} was due")
+        self._next_index[rank, queue] = index + 1
+
+    def _move(self, text: str) -> tuple[int, int, int]:
+        head, *pieces = text.split("DataSlice[")
+        if len(pieces) != 2:
+            raise UsageError(f"this line has {counted(len(pieces), 'slice')}, and a move has two; is it cut short?")
+        (one, size_bytes, middle), (other, other_bytes, tail) = self._slices[pieces[0]], self._slices[pieces[1]]
+        if size_bytes != other_bytes:
+            raise UsageError(f"a move needs equal lengths, but its slices have {size_bytes:,} and {other_bytes:,} bytes")
+        return self._operations[head + middle + tail], one, other
 
     def _other(self, text: str) -> None:
         if match := _GTEST.search(text):
@@ -216,7 +254,8 @@ class _Reader:
 
 def read_tests(file: str, text: str, *, edited: bool = False) -> list[Test]:
     """The tests that have tasks. A queue that is shorter than its heading says is refused only at the very end."""
-    reader = _Reader(file, _COLOUR.sub("", text).split("\n"))
+    text = _COLOUR.sub("", text) if "\x1b" in text else text
+    reader = _Reader(file, text.replace("\0", "\ufffd").split("\n"))
     try:
         reader.read()
         if reader.running and any(test.tasks for test in reader.tests):

@@ -81,7 +81,7 @@ def algo_of(execution: Execution, executor: Executor, shape: Shape, runtime_name
 
 
 class _Layout:
-    """Puts transfers into blocks. A *half* is one GPU's part in a transfer: a send, a receive, or all of a local one."""
+    """Puts transfers into blocks. A *half* is one GPU's part in a transfer: a send, a receive, or a local one."""
 
     def __init__(self, execution: Execution, transfers: Transfers, runtime: Runtime, ranks: int) -> None:
         self._execution, self._runtime, self._ranks = execution, runtime, ranks

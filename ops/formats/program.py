@@ -16,6 +16,7 @@ from ...scheduler.handles import Buffer, Event, Flag, Region, spell
 from ...scheduler.hosts import StreamError
 from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, REDUCES, Kind, Option, Records
 from ...scheduler.state import Outcome
+from ..collectives import COLLECTIVES, NO_CLAIM
 from ..executor import Executor
 from ..shape import Shape
 from ..stage import Usage
@@ -33,6 +34,8 @@ def program_of(
     """Launches that are all alike are held once. Raises `Unsupported` at the line of a task that it cannot hold."""
     require_plain_launches(execution, _EXPORTED)
     require_no_host_code(execution, _EXPORTED)
+    if executor.collective.judge is not COLLECTIVES.get(executor.collective.name or "", NO_CLAIM).judge:
+        refuse_task(execution, execution.launches[0].begin, f"a claim with a judge of its own cannot {_EXPORTED}")
     table, shape, writer = execution.table, shapes[0], _Writer(execution, shapes[0])
     launches, stops = writer.launches(), _stops(execution, writer.numbers)
     repeats = len(launches) >= len(shapes) and not (usage.counts_launches or stops)

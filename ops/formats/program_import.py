@@ -16,7 +16,7 @@ from ...devices.topology import require_rank_count
 from ...scheduler.rows import Records
 from ...scheduler.sites import Site
 from ...scheduler.table import FIRST_EXTRA_STREAM, MAX_REGIONS
-from ..collectives import NO_CLAIM, collective_named
+from ..collectives import COLLECTIVES, NO_CLAIM, collective_named
 from ..executor import Executor
 from ..rank import Rank
 from ..shape import Collective, Layout, Shape
@@ -155,10 +155,10 @@ def _collective(file: str, program: schema.Program) -> Collective:
     if any(shape != shapes[shape.count][0] for shape in program.shapes):
         raise UsageError("two shapes have the same count, but differ")
     element, op = element_type(program.dtype), REDUCTIONS[reduction_code(program.op)]
-    usual = collective_named(program.collective) if program.collective in EVEN_COLLECTIVES else NO_CLAIM
+    usual = COLLECTIVES.get(program.collective or "", NO_CLAIM)
     name = program.collective
     # A verdict must not carry a well-known name for something else.
-    for count, (_, parts) in shapes.items() if usual.name else ():
+    for count, (_, parts) in shapes.items() if name in EVEN_COLLECTIVES else ():
         meant: Records = usual.claim(Shape(program.ranks, count, element, op, program.root))
         if parts is not None and not np.array_equal(parts, meant):
             name = f"a claim of the file's own, which it calls {program.collective}"
