@@ -13,9 +13,9 @@ from rankloom import Unsupported, UsageError, check_sync, run_sync
 from rankloom.jobs.export import export_sync
 from rankloom.jobs.targets import built_in_names
 from rankloom.ops.formats import Document
-from rankloom.ops.formats.kinds import KINDS
 
 VERSION_1 = Path(__file__).parent / "data" / "program-v1.json"
+VERSION_1_LIBRARY = VERSION_1.with_name("program-v1-library.json")
 BUGS = sorted((Path(__file__).parents[1] / "examples" / "bugs").glob("*.py"))
 
 
@@ -152,8 +152,11 @@ def test_the_same_rows_are_open_to_python(tmp_path):
 
 
 def test_the_version_1_sample_still_opens():
-    kinds = {task[0] for launch in json.loads(VERSION_1.read_text())["launches"] for task in launch["tasks"]}
-    assert kinds == {task_class.__struct_config__.tag for task_class in KINDS} - {"start_up", "await_host"}
+    programs = (json.loads(path.read_text()) for path in (VERSION_1, VERSION_1_LIBRARY))
+    assert len({task[0] for program in programs for task in program["launches"][0]["tasks"]}) == 22
+    assert check_sync(VERSION_1_LIBRARY).ok
+    with pytest.raises(UsageError, match="flat:2 has no protocol"):
+        run_sync(VERSION_1_LIBRARY, topology="flat:2")
     report = check_sync(VERSION_1)
     assert (report.ok, report.claim, report.launches, report.tasks) == (True, "all_reduce", 4, 4 * 2 * 22)
     result = run_sync(VERSION_1, inputs=[np.arange(8, dtype=np.float32), np.ones(8, np.float32)])

@@ -19,7 +19,7 @@ def test_samples_get_their_verdicts(shared):
 
     assert check("ring-all-reduce-4", "all_reduce").ok
     assert kinds(check("mesh-reduce-scatter-4-no-handshake", "reduce_scatter")) == {"race"}
-    assert "unconsumed_notify" in kinds(check("reduce-scatter-pipeline-16", "reduce_scatter", launches=1))
+    assert "unconsumed_notify" in kinds(check("reduce-scatter-pipeline-16", "reduce_scatter"))
     both = check("alltoallv-4-and-allgather-16", "all_to_all,all_gather", launches=1)
     assert [(case.ok, case.ranks, case.claim) for case in both.cases] == [(1, 4, "all_to_all"), (1, 16, "all_gather")]
 

@@ -22,8 +22,12 @@ KINDS: dict[type[schema.Task], Kind] = {
     schema.Memset: Kind.MEMSET,
     schema.Fill: Kind.FILL,
     schema.Compute: Kind.COMPUTE,
+    schema.StartUp: Kind.SLEEP,
+    schema.AwaitHost: Kind.SLEEP,
     schema.Sleep: Kind.SLEEP,
     schema.Synchronize: Kind.SYNCHRONIZE,
 }
-#: Of the two that are a local reduce, this has the plain one.
+#: A small number for each class, for arrays.
+CODES = {task_class: code for code, task_class in enumerate(KINDS)}
+#: Of the classes that share a kind, this has the plain one.
 CLASSES = {kind: task_class for task_class, kind in KINDS.items()}

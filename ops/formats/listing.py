@@ -4,8 +4,9 @@ import bisect
 import functools
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from ...devices.elements import ELEMENT_TYPES, ElementType
@@ -40,7 +41,7 @@ class Lane(NamedTuple):
     name: str | None = None
 
 
-class Bit(NamedTuple):
+class Bit(msgspec.Struct, gc=False):
     rank: int
     name: Hashable
     is_event: bool = False
@@ -95,12 +96,8 @@ class _Made:
             self.streams.append(resources.sub(number - 1) if number else resources.main)
             if name:
                 table.stream_names[self.streams[-1].id] = name
-        self.signals = [
-            table.add_signal(Event, ranks[rank], name).id
-            if is_event
-            else table.add_signal(Notify, ranks[rank], name).id
-            for rank, name, is_event in listing.bits
-        ]
+        kinds: tuple[Any, Any] = Notify, Event
+        self.signals = [table.add_signal(kinds[bit.is_event], ranks[bit.rank], bit.name).id for bit in listing.bits]
         self.buffers = [
             element and table.add_region(ranks[rank], name, count, element, zeroed=zeroed)
             for rank, name, element, count, zeroed in listing.memories
@@ -126,6 +123,8 @@ class Binding:
         self._homes = np.array([region.rank for region in self._regions], np.int64)
         self._lane_ranks = np.array([lane.rank for lane in listing.lanes], np.int64)
         self._members = np.array(team.operation.ranks)
+        #: For each rank that is inside a library call, the task that began it.
+        self.library_calls: dict[int, int] = {}
         self.placed = functools.cache(self._place)
 
     def buffer(self, memory: int, offset_bytes: int, size_bytes: int, element: ElementType | None = None) -> Buffer:

@@ -7,6 +7,7 @@ left set. Only the write and `full` take time: the rest stands for work that a G
 """
 
 import enum
+import functools
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -118,14 +119,10 @@ class Lowering:
 
     def _depend(self, dependencies: Dependencies) -> None:
         """A notify is one bit, so each wait has its own, and a step publishes to each of them."""
-        steps, blocks, (waiters, publishers, _) = self._algo.steps, self._algo.blocks, dependencies
-        columns = (column[waiters].tolist() for column in (steps.block, steps.depid, steps.deps))
-        bits = self._new_bits(
-            [
-                Bit(blocks[block].gpu, f"tb {tb} has published step {step}, for tb {blocks[block].id}")
-                for block, tb, step in zip(*columns, strict=True)
-            ]
-        )
+        steps, ids, (waiters, publishers, _) = self._algo.steps, block_columns(self._algo)[1], dependencies
+        columns = (column[waiters].tolist() for column in (steps.depid, steps.deps, ids[steps.block]))
+        names = map(functools.cache("tb {} has published step {}, for tb {}".format), *columns)
+        bits = self._new_bits(list(map(Bit, self._gpus[waiters].tolist(), names)))
         self._signal(waiters, _Phase.DEPENDENCY, Kind.WAIT, bits)
         publishers, bits = publishers[publishers != NONE], bits[publishers != NONE]
         options = np.full(len(publishers), Option.UNTIMED)

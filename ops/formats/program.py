@@ -14,6 +14,8 @@ from ...devices.topology import Topology
 from ...scheduler.execution import Execution
 from ...scheduler.handles import Buffer, Event, Flag, Region, spell
 from ...scheduler.hosts import StreamError
+from ...scheduler.prices import START_UP
+from ...scheduler.routes import PROTOCOL_SHIFT
 from ...scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, REDUCES, Kind, Option, Records
 from ...scheduler.state import Outcome
 from ..collectives import COLLECTIVES, NO_CLAIM
@@ -21,7 +23,7 @@ from ..executor import Executor
 from ..shape import Shape
 from ..stage import Usage
 from . import schema
-from .kinds import CLASSES
+from .kinds import CLASSES, CODES
 from .listing import OFFSET_MASK
 from .reading import first_sources, launch_numbers, refuse_task, require_no_host_code, require_plain_launches
 
@@ -171,14 +173,23 @@ class _Writer:
         return np.array_equal(words[one], words[other]) or self.tasks(one) == self.tasks(other)
 
     def tasks(self, tasks: Records) -> list[schema.AnyTask]:
-        made, kinds = np.empty(len(tasks), object), self._kinds[tasks].astype(np.int64)
-        kinds[(kinds == Kind.LOCAL_REDUCE) & (self._rows["options"][tasks] & Option.TWO_SOURCES != 0)] = len(Kind)
-        for code in np.flatnonzero(np.bincount(kinds)).tolist():
-            places = np.flatnonzero(kinds == code)
-            chosen, task_class = tasks[places], schema.LocalReduceTwo if code == len(Kind) else CLASSES[Kind(code)]
+        made, codes = np.empty(len(tasks), object), self._codes(tasks)
+        for task_class, code in CODES.items():
+            if not len(places := np.flatnonzero(codes == code)):
+                continue
+            chosen = tasks[places]
             heads = self._rows["stream"][chosen].tolist(), self.source_of[chosen].tolist()
             made[places] = np.fromiter(map(task_class, *heads, *self._fields(task_class, chosen)), object, len(chosen))
         return made.tolist()
+
+    def _codes(self, tasks: Records) -> Records:
+        kinds, options = self._kinds[tasks], self._rows["options"][tasks]
+        codes = np.array([CODES[CLASSES[kind]] if kind in CLASSES else NONE for kind in Kind], np.int8)[kinds]
+        codes[(kinds == Kind.LOCAL_REDUCE) & (options & Option.TWO_SOURCES != 0)] = CODES[schema.LocalReduceTwo]
+        for at in np.flatnonzero((kinds == Kind.SLEEP) & (options >> PROTOCOL_SHIFT != 0)).tolist():
+            if not (row := self._rows[tasks[at]])["amount"]:
+                codes[at] = CODES[schema.StartUp if row["ref"] == START_UP else schema.AwaitHost]
+        return codes
 
     def _fields(self, task_class: type[schema.Task], tasks: Records) -> Iterable[Iterable[Any]]:
         """A column for each of the class's own fields."""
@@ -213,6 +224,8 @@ class _Writer:
     def _rare_fields(self, task: int) -> tuple[Any, ...]:
         kind, options, _, _, _, _, ref, dst, src, amount = self._rows[task].item()
         table = self._execution.table
+        if kind == Kind.SLEEP and not amount and (number := options >> PROTOCOL_SHIFT):
+            return (table.topology.machine.protocols[number - 1].name, dst) if ref == START_UP else (src,)
         if kind in (Kind.SLEEP, Kind.SYNCHRONIZE):
             return (amount,)
         if kind <= Kind.WAIT_FLAG:

@@ -11,15 +11,15 @@ from ...devices.elements import element_type, reduction_code
 from ...devices.errors import UsageError
 from ...scheduler.handles import Buffer
 from ...scheduler.operands import typed_values
+from ...scheduler.prices import AWAIT_HOST, START_UP
+from ...scheduler.routes import PROTOCOL_SHIFT
 from ...scheduler.rows import LAST_MOVE, NONE, PS_PER_S, REDUCES, ROW, Kind, Option, Records
 from ...scheduler.stream import Stream
 from ...scheduler.table import Action
 from ...scheduler.timeline import timeout_ps
 from . import schema
-from .kinds import KINDS
+from .kinds import CODES, KINDS
 from .listing import Binding, Call, Tasks, address
-
-_CODES = {task_class: code for code, task_class in enumerate(KINDS)}
 
 
 def _limit_ps(options: schema.WaitOptions | schema.RecordOptions | None) -> int:
@@ -34,12 +34,12 @@ class LaunchReader:
         self._program, given = program, program.launches[number].tasks
         self._where: Callable[[int], str] = lambda task: f"{file}: launches[{number}].tasks[{task}]"
         self._tasks = np.fromiter(given, object, len(given))
-        self._codes = np.frombuffer(bytes(map(_CODES.__getitem__, map(type, given))), np.uint8)
+        self._codes = np.frombuffer(bytes(map(CODES.__getitem__, map(type, given))), np.uint8)
         self._rows, self._firsts = np.zeros(len(given), ROW), np.zeros(len(given), np.int64)
         self._calls: dict[int, Call] = {}
 
     def read(self) -> Tasks:
-        for task_class, code in _CODES.items():
+        for task_class, code in CODES.items():
             if len(places := np.flatnonzero(self._codes == code)):
                 self._read_all(task_class, places, self._tasks[places].tolist())
         rows, firsts, calls, where = self._rows, self._firsts, self._calls, self._where
@@ -76,7 +76,7 @@ class LaunchReader:
             rows["ref"][places] = column("signal", "signals")
             if "options" in task_class.__struct_fields__:
                 self._read_options(places, tasks, ("options", "amount"), _signal_options)
-        elif kind == Kind.SLEEP:
+        elif task_class is schema.Sleep:
             rows["amount"][places] = column("time_ps")
         else:
             calls = (functools.partial(_queue, task) for task in tasks)
@@ -120,7 +120,11 @@ def _queue(task: schema.AnyTask, binding: Binding, stream: Stream, site: int) ->
     kind = KINDS[type(task)]
     if isinstance(task, schema.Synchronize):
         return stream.cluster.synchronize(stream, site, _limit_ps(schema.WaitOptions(task.timeout_ps)) or None)
-    if isinstance(task, schema.Store):
+    if isinstance(task, schema.StartUp):
+        _start_up(task, binding, stream, site)
+    elif isinstance(task, schema.AwaitHost):
+        _await_host(task, binding, stream, site)
+    elif isinstance(task, schema.Store):
         value = task.value if isinstance(task.value, int) else buffer(task.value)
         waiting = (
             (Option.EQUAL * (task.test == "equal"), _limit_ps(task.options)) if type(task) is schema.WaitFlag else ()
@@ -140,3 +144,23 @@ def _queue(task: schema.AnyTask, binding: Binding, stream: Stream, site: int) ->
         action = Action(task.name, tuple(map(buffer, task.reads)), tuple(map(buffer, task.writes)))
         stream.queue_action(site, kind, action, dst=task.cores, amount=task.work_ps)
     return None
+
+
+def _start_up(task: schema.StartUp, binding: Binding, stream: Stream, site: int) -> None:
+    topology = stream.table.topology
+    if all(protocol.name != task.protocol for protocol in topology.machine.protocols):
+        raise UsageError(
+            f"{topology.name} has no protocol {task.protocol[:40]!r}; to move a program to another machine, "
+            "export an algorithm by its own name, such as all_reduce/ring"
+        )
+    mark = topology.machine.protocol_number(task.protocol) << PROTOCOL_SHIFT
+    binding.library_calls[stream.rank] = stream.queue(site, Kind.SLEEP, ref=START_UP, dst=task.staged_bytes, options=mark)
+
+
+def _await_host(task: schema.AwaitHost, binding: Binding, stream: Stream, site: int) -> None:
+    if stream.rank not in binding.library_calls:
+        raise UsageError("an await_host needs a start_up before it")
+    rows = stream.table.rows[binding.library_calls.pop(stream.rank) :]
+    mark = int(rows[0]["options"])
+    rows["options"][np.frombuffer(stream.table.stream_ranks, np.int32)[rows["stream"]] == stream.rank] |= mark
+    stream.queue(site, Kind.SLEEP, ref=AWAIT_HOST, dst=len(rows), src=task.transfers, options=mark)

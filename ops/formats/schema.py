@@ -171,6 +171,19 @@ class Synchronize(Task, frozen=True):
     timeout_ps: Picoseconds = 0
 
 
+class StartUp(Task, frozen=True):
+    """Begins a library call. The machine's protocol of this name prices it, and the rank's tasks up to its end."""
+
+    protocol: str
+    staged_bytes: Annotated[int, Meta(ge=0, lt=2**48)]
+
+
+class AwaitHost(Task, frozen=True):
+    """Ends a library call, no sooner than the host can have issued so many transfers."""
+
+    transfers: Annotated[int, Meta(ge=0, le=64_000_000)]
+
+
 AnyTask = (
     LocalCopy
     | LocalReduce
@@ -192,6 +205,8 @@ AnyTask = (
     | Compute
     | Sleep
     | Synchronize
+    | StartUp
+    | AwaitHost
 )
 
 
