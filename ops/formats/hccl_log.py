@@ -145,7 +145,10 @@ class _Slices(dict[str, tuple[int, int, str]]):
     def __missing__(self, text: str) -> tuple[int, int, str]:
         if not (match := _SLICE.fullmatch(text)):
             raise UsageError("a slice cannot be read; is the line cut short?")
-        offset_bytes, size_bytes = _number("offset", match[2], MAX_REGION_BYTES), _number("size", match[3], MAX_REGION_BYTES)
+        offset_bytes, size_bytes = (
+            _number("offset", match[2], MAX_REGION_BYTES),
+            _number("size", match[3], MAX_REGION_BYTES),
+        )
         # An empty slice means nothing, wherever it is.
         self._found.append(Slice(match[1].upper(), offset_bytes if size_bytes else 0, size_bytes))
         return self.setdefault(text, (len(self._found) - 1, size_bytes, "\0" + match[4]))
@@ -217,7 +220,9 @@ class _Reader:
             raise UsageError(f"this line has {counted(len(pieces), 'slice')}, and a move has two; is it cut short?")
         (one, size_bytes, middle), (other, other_bytes, tail) = self._slices[pieces[0]], self._slices[pieces[1]]
         if size_bytes != other_bytes:
-            raise UsageError(f"a move needs equal lengths, but its slices have {size_bytes:,} and {other_bytes:,} bytes")
+            raise UsageError(
+                f"a move needs equal lengths, but its slices have {size_bytes:,} and {other_bytes:,} bytes"
+            )
         return self._operations[head + middle + tail], one, other
 
     def _other(self, text: str) -> None:

@@ -154,7 +154,9 @@ def _start_up(task: schema.StartUp, binding: Binding, stream: Stream, site: int)
             "export an algorithm by its own name, such as all_reduce/ring"
         )
     mark = topology.machine.protocol_number(task.protocol) << PROTOCOL_SHIFT
-    binding.library_calls[stream.rank] = stream.queue(site, Kind.SLEEP, ref=START_UP, dst=task.staged_bytes, options=mark)
+    binding.library_calls[stream.rank] = stream.queue(
+        site, Kind.SLEEP, ref=START_UP, dst=task.staged_bytes, options=mark
+    )
 
 
 def _await_host(task: schema.AwaitHost, binding: Binding, stream: Stream, site: int) -> None:
