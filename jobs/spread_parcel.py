@@ -1,6 +1,7 @@
 """Packs work for another process. Users' code travels by value, so a worker needs none of their files."""
 
 import functools
+import importlib
 import io
 import marshal
 import os
@@ -16,6 +17,8 @@ import cloudpickle
 
 from ..ops.algorithms import ALGORITHMS, algorithm_named
 from ..ops.collectives import COLLECTIVES, collective_named
+from ..ops.executor import Executor
+from ..ops.shape import Collective
 
 #: cloudpickle sees to `__main__` itself.
 _NEVER_BY_VALUE = ("rankloom", "__main__")
@@ -50,13 +53,30 @@ def _empty_module(name: str) -> ModuleType:
     return ModuleType(name)
 
 
+def _named(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _built_ins() -> dict[int, Any]:
+    """How to look up each of Rankloom's own executors and collectives, by its id. A copy would not be itself."""
+    found: dict[int, Any] = {id(each): (collective_named, (name,)) for name, each in COLLECTIVES.items()}
+    for collective, algorithms in ALGORITHMS.items():
+        found |= {id(each): (algorithm_named, (collective, name)) for name, each in algorithms.items()}
+    for module in [name for name in list(sys.modules) if name.startswith("rankloom.ops.")]:
+        for name, each in list(vars(sys.modules[module]).items()):
+            if isinstance(each, Executor | Collective):
+                found[id(each)] = _named, (module, name)
+    return found
+
+
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO, modules: dict[str, ModuleType]) -> None:
         super().__init__(file)
-        self._modules = modules
-        self._built_in: dict[int, Any] = {id(each): (collective_named, (name,)) for name, each in COLLECTIVES.items()}
-        for collective, algorithms in ALGORITHMS.items():
-            self._built_in |= {id(each): (algorithm_named, (collective, name)) for name, each in algorithms.items()}
+        self._modules, self._built_in = modules, _built_ins()
+
+    def _can_be_imported(self, function: Any) -> bool:
+        theirs = function.__module__ in ("__main__", *self._modules)
+        return not theirs and getattr(sys.modules.get(function.__module__), function.__name__, None) is function
 
     def reducer_override(self, value: Any) -> Any:
         if id(value) in self._built_in:
@@ -68,7 +88,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             # Made first and filled afterwards, so that modules may import one another.
             names = {name: each for name, each in vars(value).items() if name not in _LOADERS_NAMES}
             return _empty_module, (value.__name__,), names
-        if type(value) is _CACHED_FUNCTION and value.__module__ in ("__main__", *self._modules):
+        if type(value) is _CACHED_FUNCTION and not self._can_be_imported(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
 

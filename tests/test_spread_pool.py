@@ -17,7 +17,11 @@ import trio.testing
 from spreading import is_gone, others_that_ran, until, write_project
 
 import rankloom
+from rankloom.cli import invoke
 from rankloom.jobs import spread_pool
+from rankloom.jobs.cases import make_case
+from rankloom.jobs.options import RunOptions
+from rankloom.jobs.run import run_case
 from rankloom.jobs.spread_ledger import Done, Ledger, State
 from rankloom.jobs.spread_parcel import pack
 from rankloom.jobs.stress import stress_job
@@ -132,10 +136,26 @@ def test_an_idle_worker_ends(tmp_path, monkeypatch):
     assert until(lambda: all(map(is_gone, others_that_ran(tmp_path))))
 
 
+def runs_alike_when_sent(target, **given):
+    options = RunOptions(data=False, **given)
+    case = make_case(target, find_target(target, options)[0], options)
+    here, there = (trio.run(run_case, each, options) for each in (case, pickle.loads(pack(case))))
+    return here.tasks and here.as_json() == there.as_json()
+
+
 def test_every_built_in_can_be_sent():
-    for name in built_in_names():
-        [found] = find_target(name, SweepOptions())
-        assert pickle.loads(pack(found)).name == found.name
+    assert [name for name in built_in_names() if not runs_alike_when_sent(name, topology="a3:4")] == []
+
+
+@pytest.mark.parametrize("form", ["xml", "json"])
+def test_an_imported_program_can_be_sent(tmp_path, form):
+    file = str(tmp_path / f"ring.{form}")
+    assert invoke(["export", "all_gather/ring", "--topology", "flat:4", "-o", file]) == 0
+    assert runs_alike_when_sent(file)
+
+
+def test_a_task_log_can_be_sent(shared):
+    assert runs_alike_when_sent(shared / "hccl-logs" / "ring-all-reduce-4.log")
 
 
 SCRIPT = """
