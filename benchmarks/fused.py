@@ -1,10 +1,9 @@
 """MegaMoE beside the plain NumPy layer, and DeepSeek-V3's shape without data."""
 
 import multiprocessing
-import resource
-import time
 
 import numpy as np
+from figures import best_seconds, figure, peak_megabytes
 
 import rankloom
 from rankloom.devices.elements import element_type
@@ -17,13 +16,6 @@ RANKS = 8
 #: The smallest H and I that the device takes.
 WITH_DATA = {"tokens": 256, "hidden": 1024, "intermediate": 1024, "experts": 32, "top_k": 4}
 DEEPSEEK_V3 = {"tokens": 4096, "hidden": 7168, "intermediate": 2048, "experts": 256, "top_k": 8}
-REPEATS = 3
-
-
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
 
 
 def with_data(weights):
@@ -46,27 +38,29 @@ def with_data(weights):
     def plain():
         return plain_layer(x, routings, experts.__getitem__, None, weights != "bf16")
 
-    np.testing.assert_allclose(np.float32(fused()), np.float32(plain()), atol=0.05)
-    fused_s, plain_s = np.min([(seconds(fused), seconds(plain)) for _ in range(REPEATS)], axis=0)
-    print(
-        f"MegaMoE with data, {weights} weights, {RANKS} ranks x {WITH_DATA['tokens']} tokens: {fused_s:.2f} s, "
-        f"beside {plain_s:.2f} s for the plain NumPy layer: {fused_s / plain_s:.2f}x (target: at most 1.5x)"
-    )
+    (fused_s, found), (plain_s, expected) = best_seconds(fused), best_seconds(plain)
+    np.testing.assert_allclose(np.float32(found), np.float32(expected), atol=0.05)
+    what = f"MegaMoE with data, {weights}, {RANKS} ranks x {WITH_DATA['tokens']} tokens"
+    figure(what, f"{fused_s:.2f} s", f"plain NumPy layer {plain_s:.2f} s: {fused_s / plain_s:.2f}x", "at most 1.5x")
 
 
 def without_data(topology, routing):
     """In a process of its own, so that the peak of memory is this run's."""
+
+    def run():
+        result = rankloom.run_sync(
+            "mega_moe", topology=topology, params={**DEEPSEEK_V3, "routing": routing}, data=False
+        )
+        result.raise_if_failed()
+        return result.time_us, result.breakdown().hidden
+
     rankloom.run_sync("mega_moe", topology="a3:2", data=False).breakdown()
-    start = time.perf_counter()
-    result = rankloom.run_sync("mega_moe", topology=topology, params={**DEEPSEEK_V3, "routing": routing}, data=False)
-    result.raise_if_failed()
-    hidden, elapsed_s = result.breakdown().hidden, time.perf_counter() - start
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(
-        f"DeepSeek-V3 without data, {topology} x 4,096 tokens, {routing} routing: {elapsed_s:.1f} s and "
-        f"{peak_gb:.2f} GB (target: under 10 s and 2 GB); the layer takes {result.time_us / 1000:.1f} ms, "
-        f"with {hidden:.0%} of communication hidden",
-        flush=True,
+    seconds, (time_us, hidden) = best_seconds(run, repeats=1)
+    figure(
+        f"DeepSeek-V3, no data, {topology} x 4,096 tokens, {routing}",
+        f"{seconds:.1f} s, {peak_megabytes():.0f} MB",
+        f"{time_us / 1000:.1f} ms, {hidden:.0%} of communication hidden",
+        "10 s, 2 GB",
     )
 
 

@@ -33,14 +33,12 @@ async def compare(program):
         return "refused"
     kinds = {finding.kind for finding in report.findings}
     assert ("deadlock" in kinds) == truth.deadlock, program
-    if truth.deadlock and not report.execution.finished:
-        return "stuck"
     if truth.deadlock:
         replay = next(finding.replay for finding in report.findings if finding.kind == "deadlock")
         shown = await rankloom.run(target, topology=topology, replay=replay)
         assert not shown.execution.finished, program
         assert "deadlock" in {finding.kind for finding in shown.findings}, program
-        return "missed"
+        return "missed" if report.execution.finished else "stuck"
     assert not truth.irregular, program
     assert kinds == ({"race"} if truth.race else set()), program
     assert_same_order(report.execution, program, truth)

@@ -53,7 +53,9 @@ class _Launch:
         self.soc = moe.soc(rank.topology)
         moe.require_runnable(self.soc)
         if rank.main.cluster.memory and not rank.id:
-            require_memory(2 * sum(moe.tokens) * moe.top_k * (moe.row_bytes + 2 * self.hidden))
+            # The rows on their way, and two float32 copies of one expert's weights.
+            rows_bytes = 2 * sum(moe.tokens) * moe.top_k * (moe.row_bytes + 2 * self.hidden)
+            require_memory(rows_bytes + 2 * 4 * 3 * self.hidden * moe.params.intermediate)
         if moe.params.layer is not None and not isinstance(moe.params.layer, GivenLayer):
             raise UsageError("layer is not for the command line; give arrays to rankloom.mega_moe instead")
         self.layer: Layer = moe.params.layer or GeneratedLayer(moe)
