@@ -1,11 +1,12 @@
 """diff: whether two targets are the same algorithm, whatever their notifies and streams are called."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from ..checks.additions import additions
-from ..devices.errors import UsageError
+from ..devices.errors import Unsupported, UsageError
 from ..ops.executor import Executor
 from ..ops.formats import Document, Request, import_document, is_log
 from ..ops.formats.comparable import Comparable
@@ -18,7 +19,7 @@ from .diff_rules import addition_differences, ordering_differences, transfer_dif
 from .results import CheckResult
 from .targets import Choice, Target, find_target, look_up
 
-_LAUNCHES_IF_COUNTED = 4
+_LAUNCHES_IF_COUNTED = 4, 2
 
 
 async def diff(a: Target, b: Target, **options: Any) -> DiffResult:
@@ -36,8 +37,10 @@ async def diff_job(a: Target, b: Target, options: DiffOptions) -> DiffResult:
     launches = options.launches or max(len(case.shapes) for case in cases)
     checked = [await check_case(dataclasses.replace(case, launches=launches)) for case in cases]
     if not options.launches and any(result.usage.counts_launches for result in checked):
-        launches = min(case.launches or max(launches, _LAUNCHES_IF_COUNTED) for case in cases)
-        checked = [await check_case(dataclasses.replace(case, launches=launches)) for case in cases]
+        for more in _LAUNCHES_IF_COUNTED:
+            with contextlib.suppress(Unsupported):  # an exported program may hold fewer
+                checked = [await check_case(dataclasses.replace(case, launches=max(launches, more))) for case in cases]
+                break
     one, other = (Comparable(result.execution) for result in checked)
     differences = [*transfer_differences(one, other), *ordering_differences(one, other)]
     same_additions = None
@@ -52,7 +55,7 @@ async def diff_job(a: Target, b: Target, options: DiffOptions) -> DiffResult:
         b=cases[1].title,
         differences=[*differences, *_verdict_differences(*checked)],
         ranks=checked[0].ranks,
-        launches=launches,
+        launches=checked[0].launches,
         transfers=sum(each in other.tasks and each.kind not in ("begin", "end") for each in one.tasks),
         same_additions=same_additions,
         notes=notes,

@@ -106,6 +106,18 @@ def test_later_launches_are_compared_if_they_can_differ():
     assert kinds(diff_sync(late(2), late(3))) == ["transfer"]
 
 
+def test_memory_of_its_own_is_matched_by_order_not_by_name():
+    def staging(name):
+        @rankloom.executor()
+        async def staged(rank):
+            rank.main.local_copy(rank.alloc(rank.count, name=name), rank.input)
+
+        return staged
+
+    result = diff_sync(staging("one"), Document("out.json", export_sync(staging("other")).text))
+    assert (result.ok, result.launches) == (True, 2)
+
+
 def test_what_cannot_be_compared_is_refused():
     @rankloom.executor()
     async def calling(rank):

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -93,13 +94,10 @@ def test_other_targets_and_shapes_survive(target, options):
 
 @pytest.mark.parametrize("path", BUGS, ids=lambda path: path.stem)
 def test_broken_programs_keep_their_findings_and_lines(path):
-    module = rankloom.jobs.targets._import_file(path)
-    executors = [each for each in vars(module).values() if isinstance(each, rankloom.Executor)]
+    executors = [each for each in runpy.run_path(str(path)).values() if isinstance(each, rankloom.Executor)]
+    assert executors
     for executor in executors:
-        try:
-            assert_same(executor, exported(executor))
-        except Unsupported as refusal:
-            assert "cannot be exported" in str(refusal) or "groups" in str(refusal)
+        assert_same(executor, exported(executor))
 
 
 def test_an_executor_that_is_stuck_or_raises_gives_the_same_verdict():

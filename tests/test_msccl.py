@@ -42,7 +42,7 @@ def test_every_sample_gets_its_verdict_and_the_right_ones_give_numpys_answer(sha
 def test_a_finding_shows_the_line_in_the_file():
     racy = xml([tb(step("cpy", "i0", "s0")), tb(step("cpy", "s0", "o0"))])
     (finding,) = check_sync(racy).findings
-    assert finding.kind == "race"
+    assert finding.kind == "race" and "depid" in finding.help
     assert {(task.file, task.line, task.stream) for task in finding.tasks} == {
         ("algo.xml", 4, "tb 0"),
         ("algo.xml", 7, "tb 1"),

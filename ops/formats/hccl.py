@@ -11,6 +11,7 @@ from ...checks.wording import counted
 from ...devices.elements import ElementType, element_type, reduction_code
 from ...devices.errors import UsageError, unknown
 from ...scheduler.rows import LAST_MOVE, NONE, ROW, Kind, Records
+from ...scheduler.sites import Site
 from ...scheduler.table import MAX_REGION_BYTES
 from ..collectives import NO_CLAIM, collective_named
 from ..executor import Executor
@@ -148,7 +149,8 @@ class _Imported:
         if len(self._scratch_starts) > 1:
             starts = (f"{name} from byte {start:,}" for name, start in self._scratch_starts.items())
             notes += (f"scratch holds {', '.join(starts)}",)
-        return Executor(body, collective, self.name, self._size, defaults, (*notes, *self._test.notes.values()))
+        site = Site(self._file, self._test.first_line, "", imported=True)
+        return Executor(body, collective, self.name, self._size, defaults, (*notes, *self._test.notes.values()), site)
 
     def _collective(self, claimed: Collective, usual_count: int) -> Collective:
         def prepare(shape: Shape) -> Shape:

@@ -74,6 +74,7 @@ class Test:
     """A million lines have only some thousands of different operations and slices, so each is read once."""
 
     lines: Sequence[str]
+    first_line: int
     name: str | None = None
     operations: list[Operation] = field(default_factory=list)
     #: The first is for tasks that have none.
@@ -181,7 +182,7 @@ class _Reader:
         for line, text in enumerate(self._lines, 1):
             self.line = line
             if len(text) > MAX_LINE:
-                if _TASK_LIKE.search(text[:MAX_LINE]) or "remoteRank" in text or "DataSlice" in text:
+                if any(word in text for word in ("queueId", "threadIdx", "remoteRank", "topicId", "DataSlice")):
                     raise UsageError(f"a line with a task can have at most {MAX_LINE:,} characters")
                 continue
             if not text.startswith(start):
@@ -200,7 +201,7 @@ class _Reader:
 
     def _begin(self, name: str | None) -> None:
         self.end_queue()
-        self.tests.append(test := Test(self._lines, name))
+        self.tests.append(test := Test(self._lines, max(self.line, 1), name))
         self._tasks, self._operations, self._slices = test.tasks, _Operations(test), _Slices(test)
         self._next_index: dict[tuple[int, int], int] = {}
 

@@ -4,10 +4,14 @@ import dataclasses
 import functools
 import math
 
+import msgspec
 import numpy as np
 
 from ...devices.elements import ElementType, element_type, reduction_code
 from ...devices.errors import Unsupported, UsageError
+from ...scheduler.execution import Execution
+from ...scheduler.findings import Finding
+from ...scheduler.sites import Site
 from ..collectives import NO_CLAIM, collective_named
 from ..executor import Executor
 from ..rank import Rank
@@ -46,6 +50,12 @@ def _claimed(algo: Algo, asked: str | None) -> Collective:
     return collective
 
 
+def _in_its_terms(execution: Execution, findings: list[Finding]) -> list[Finding]:
+    """An XML file has no notifies to add."""
+    help = 'give the step that must come first hasdep="1", and name it in the other with depid and deps'
+    return [msgspec.structs.replace(each, help=help) if each.kind == "race" else each for each in findings]
+
+
 class _Imported:
     def __init__(self, algo: Algo, claimed: Collective) -> None:
         self._algo, self._ranks = algo, len(algo.gpus)
@@ -74,13 +84,15 @@ class _Imported:
         async def body(rank: Rank) -> None:
             shape = rank.team.shape
             if rank.id == 0:
+                judges = rank.team.stage.judges
+                judges += [_in_its_terms] * (_in_its_terms not in judges)
                 self._tell_if_skipped(rank, shape.count * self._factor * shape.element.size_bytes)
             await play(*self._lowered(shape.count, shape.element, shape.op, in_place), rank)
 
         defaults = {"count": self._usual_count(), "in_place": in_place}
         notes = (*self._fifos.notes, *self._dependencies.notes)
         collective = dataclasses.replace(self._collective, prepare=prepare)
-        return Executor(body, collective, algo.file, self._ranks, defaults, notes)
+        return Executor(body, collective, algo.file, self._ranks, defaults, notes, Site(algo.file, algo.line, "", True))
 
     def _chunk(self, count: int) -> int:
         return count * self._factor // self._algo.chunks

@@ -94,6 +94,8 @@ class Algo:
     #: Ordered by GPU.
     blocks: Sequence[Block]
     steps: Steps
+    #: The line of the root element.
+    line: int = 0
 
     def refuse(self, line: int, why: object) -> NoReturn:
         raise UsageError(f"{self.file}:{line}: {why}")
@@ -219,6 +221,7 @@ class _Reader:
             [self.gpus[gpu] for gpu in range(self._ranks)],
             [blocks[place] for place in order],
             Steps(*np.ascontiguousarray(columns[np.argsort(columns[:, 0], kind="stable")].T)),
+            self.header_line,
         )
 
 

@@ -57,7 +57,7 @@ def _require_version(format: object, version: object) -> None:
     if format != schema.FORMAT:
         raise UsageError(f'this JSON is not an exported program: it lacks "format": "{schema.FORMAT}"')
     if version != schema.VERSION:
-        raise UsageError(f"its version is {version}, and this release of Rankloom reads version {schema.VERSION}")
+        raise UsageError(f"its version is {version!r}, and this release of Rankloom reads version {schema.VERSION}")
 
 
 def program_executor(file: str, program: schema.Program, request: Request) -> Executor:
