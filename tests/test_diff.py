@@ -1,4 +1,6 @@
 import json
+import itertools
+import random
 import re
 
 import pytest
@@ -70,6 +72,38 @@ def test_an_ordering_that_one_lacks_is_shown_even_if_both_are_safe():
     assert diff_sync(copying((0, 1)), copying((1, 0))).ok
     (difference,) = diff_sync(copying((0, 1)), copying((1, 1)), topology="flat:1").differences
     assert re.fullmatch(r"B puts .*output\[0:4\].* before .*output\[4:8\].*; A does not order them", difference.message)
+
+
+def test_the_verdict_on_orderings_is_that_of_their_closures():
+    """Five copies on three streams, with signals between some of them."""
+    rng, verdicts = random.Random(0), set()
+
+    def program():
+        streams = [rng.randrange(3) for _ in range(5)]
+        pairs = list(itertools.combinations(range(5), 2))
+        signals = [pair for pair in pairs if rng.random() < 0.75]
+
+        @rankloom.executor()
+        async def copies(rank):
+            with rank.fork(3) as subs:
+                for me, stream in enumerate(subs[number] for number in streams):
+                    for pair in (pair for pair in signals if pair[1] == me):
+                        stream.wait(rank.notify(pair))
+                    stream.local_copy(rank.output[me : me + 1], rank.input[me : me + 1])
+                    for pair in (pair for pair in signals if pair[0] == me):
+                        stream.record(rank.notify(pair))
+
+        before = {(a, b) for a, b in pairs if streams[a] == streams[b]} | set(signals)
+        for middle, (a, b) in itertools.product(range(5), pairs):
+            before |= {(a, b)} if {(a, middle), (middle, b)} <= before else set()
+        return copies, before
+
+    for _ in range(100):
+        (a, a_before), (b, b_before) = program(), program()
+        sides = [difference.message[0] for difference in diff_sync(a, b, topology="flat:1").differences]
+        assert sides == ["A"] * bool(a_before - b_before) + ["B"] * bool(b_before - a_before)
+        verdicts.add(len(sides))
+    assert verdicts == {0, 1, 2}
 
 
 def test_the_same_additions_in_another_order():

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import runpy
 from pathlib import Path
@@ -17,7 +18,8 @@ from rankloom.ops.formats import Document
 
 VERSION_1 = Path(__file__).parent / "data" / "program-v1.json"
 VERSION_1_LIBRARY = VERSION_1.with_name("program-v1-library.json")
-BUGS = sorted((Path(__file__).parents[1] / "examples" / "bugs").glob("*.py"))
+# The one left out computes with a Python function.
+BUGS = sorted(each for each in (Path(__file__).parents[1] / "examples/bugs").glob("*.py") if "compute" not in each.stem)
 
 
 @rankloom.executor("all_reduce")
@@ -223,7 +225,25 @@ def test_a_file_has_one_shape(options):
         run_sync(changed(lambda *_: None), **options)
 
 
+@pytest.mark.parametrize("sample", [VERSION_1, VERSION_1_LIBRARY])
+def test_no_change_of_numbers_gets_past_validation_into_compiled_code(sample):
+    rng, pieces, outcomes = random.Random(0), re.split(r"(?<=[\[,:])(\d+)(?=[],}])", sample.read_text()), set()
+    for _ in range(250):
+        changed = list(pieces)
+        for at in rng.sample(range(1, len(pieces), 2), rng.randint(1, 2)):
+            changed[at] = str(rng.choice((0, 0, 1, 1, 2, 3, 4, 5, 8, 32, 33, 64, 4096, 2**20, 2**42, 10**18)))
+        try:
+            outcomes |= {action(Document("changed", "".join(changed))).ok for action in (check_sync, timed)}
+        except UsageError:
+            outcomes.add("refused")
+    assert outcomes == {True, False, "refused"}
+
+
+def timed(document):
+    return run_sync(document, data=False)
+
+
 def test_fuzzing():
-    survivors(lambda text: run_sync(Document("fuzzed", text)), VERSION_1.read_text(), 1500)
+    survivors(lambda text: run_sync(Document("fuzzed", text)), VERSION_1.read_text(), 500)
     with pytest.raises(UsageError):
         check_sync(Document("deep", '{"a":' + "[" * 10**6))

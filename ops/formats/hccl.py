@@ -157,6 +157,8 @@ class _Imported:
             if self._arithmetic:
                 require_same(self.name, "dtype", shape.element.name, self._arithmetic[0].name)
                 require_same(self.name, "op", shape.op, self._arithmetic[1])
+            if self._number and claimed.name in EVEN_COLLECTIVES:
+                shape = dataclasses.replace(shape, counts=None)  # they are for another test of the log
             least, is_claimed = self._fitting_count(claimed, shape.element), _is_claimed(claimed, shape)
             if shape.count == usual_count:  # the same bytes, whatever the type
                 shape = dataclasses.replace(shape, count=least)
