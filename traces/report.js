@@ -32,9 +32,25 @@ function drawCycle(element, { waits, more }) {
   // One arc from each wait to the next, which also serves a cycle of one or two.
   const gap = nodes.length > 8 ? 0.125 : 0.2;
   const arcs = angles.map((from) => {
-    const turns = Array.from({ length: 25 }, (_, n) => from + gap + ((2 * Math.PI) / nodes.length - 2 * gap) * (n / 24));
-    const marker = { symbol: "arrow", angleref: "previous", size: turns.map((_, n) => (n === 24 ? 10 : 0)), opacity: 1, line: { width: 0 } };
-    return { mode: "lines+markers", x: turns.map(Math.sin), y: turns.map(Math.cos), line: { color: BAD, width: 1.5 }, marker, hoverinfo: "skip" };
+    const turns = Array.from(
+      { length: 25 },
+      (_, n) => from + gap + ((2 * Math.PI) / nodes.length - 2 * gap) * (n / 24),
+    );
+    const marker = {
+      symbol: "arrow",
+      angleref: "previous",
+      size: turns.map((_, n) => (n === 24 ? 10 : 0)),
+      opacity: 1,
+      line: { width: 0 },
+    };
+    return {
+      mode: "lines+markers",
+      x: turns.map(Math.sin),
+      y: turns.map(Math.cos),
+      line: { color: BAD, width: 1.5 },
+      marker,
+      hoverinfo: "skip",
+    };
   });
   const circles = {
     mode: "markers+text",
@@ -50,13 +66,24 @@ function drawCycle(element, { waits, more }) {
   const labels = nodes.map(({ label }, place) => {
     const [x, y] = [Math.sin(angles[place]), Math.cos(angles[place])];
     const sideways = Math.abs(x) > 0.01;
-    return { text: label, x: x * 1.2, y: y * 1.2, xanchor: sideways ? side(x, "left", "right") : "center", yanchor: sideways ? "middle" : side(y, "bottom", "top"), showarrow: false, font: { size: 11 } };
+    return {
+      text: label,
+      x: x * 1.2,
+      y: y * 1.2,
+      xanchor: sideways ? side(x, "left", "right") : "center",
+      yanchor: sideways ? "middle" : side(y, "bottom", "top"),
+      showarrow: false,
+      font: { size: 11 },
+    };
   });
   const reach = nodes.length > 8 ? 1.2 : 1.6;
   return chart(element, [...arcs, circles], {
     height: 320,
     showlegend: false,
-    annotations: [...labels.filter(({ text }) => text), { text: "each rank waits<br>for the next", x: 0, y: 0, showarrow: false }],
+    annotations: [
+      ...labels.filter(({ text }) => text),
+      { text: "each rank waits<br>for the next", x: 0, y: 0, showarrow: false },
+    ],
     xaxis: still({ visible: false, range: [-reach, reach], scaleanchor: "y" }),
     yaxis: still({ visible: false, range: [-reach, reach] }),
   });
@@ -64,16 +91,48 @@ function drawCycle(element, { waits, more }) {
 
 function drawLinks(links, totalUs) {
   const y = links.map((_, place) => place);
-  const hovertext = links.map(({ name, size_bytes, busy_us }) => `<b>${literal(name)}</b><br>${formatSize(size_bytes)}, busy for ${formatUs(busy_us)}`);
-  const bar = (name, x, color) => ({ type: "bar", orientation: "h", name, x, y, marker: { color }, hovertext, hoverinfo: "text" });
-  const busy = bar("busy", links.map((link) => link.busy_us / (totalUs || 1)), COLOURS.wait);
-  const used = bar("capacity used", links.map((link) => link.utilization), COLOURS.transfer);
-  Object.assign(used, { texttemplate: "%{x:.1%}", textposition: "auto", textangle: 0, constraintext: "none", textfont: { size: 11 } });
+  const hovertext = links.map(
+    ({ name, size_bytes, busy_us }) =>
+      `<b>${literal(name)}</b><br>${formatSize(size_bytes)}, busy for ${formatUs(busy_us)}`,
+  );
+  const bar = (name, x, color) => ({
+    type: "bar",
+    orientation: "h",
+    name,
+    x,
+    y,
+    marker: { color },
+    hovertext,
+    hoverinfo: "text",
+  });
+  const busy = bar(
+    "busy",
+    links.map((link) => link.busy_us / (totalUs || 1)),
+    COLOURS.wait,
+  );
+  const used = bar(
+    "capacity used",
+    links.map((link) => link.utilization),
+    COLOURS.transfer,
+  );
+  Object.assign(used, {
+    texttemplate: "%{x:.1%}",
+    textposition: "auto",
+    textangle: 0,
+    constraintext: "none",
+    textfont: { size: 11 },
+  });
   return chart(byId("links"), [busy, used], {
     height: Math.max(70 + 21 * links.length, 140),
     barmode: "overlay",
     xaxis: still({ range: [0, 1], tickformat: ".0%" }),
-    yaxis: still({ autorange: "reversed", tickvals: y, ticktext: links.map((link) => literal(link.name.slice(0, 48))), ticklabelstandoff: 6, showgrid: false }),
+    yaxis: still({
+      autorange: "reversed",
+      tickvals: y,
+      ticktext: links.map((link) => literal(link.name.slice(0, 48))),
+      ticklabelstandoff: 6,
+      showgrid: false,
+    }),
   });
 }
 
@@ -88,16 +147,22 @@ function drawTraffic(tasks) {
     most = Math.max(most, (z[src][dst] += tasks.size[span]));
   }
   if (!most) return byId("traffic").replaceChildren("No bytes moved between ranks.");
-  const name = (cell) => (block > 1 ? `ranks ${cell * block}..${Math.min((cell + 1) * block, tasks.ranks) - 1}` : `rank ${cell}`);
+  const name = (cell) =>
+    block > 1 ? `ranks ${cell * block}..${Math.min((cell + 1) * block, tasks.ranks) - 1}` : `rank ${cell}`;
   const ticks = [0, most / 2, most];
   const cells = {
     type: "heatmap",
     z,
     ...{ x0: (block - 1) / 2, dx: block, y0: (block - 1) / 2, dy: block, zmin: 0, zmax: most },
     ...(size <= 32 && { xgap: 1, ygap: 1 }),
-    colorscale: [[0, "#d3e2f8"], [1, "#1b4f9e"]],
+    colorscale: [
+      [0, "#d3e2f8"],
+      [1, "#1b4f9e"],
+    ],
     colorbar: { tickvals: ticks, ticktext: ticks.map(formatSize), thickness: 10, outlinewidth: 0 },
-    text: z.map((row, src) => row.map((bytes, dst) => bytes && `${formatSize(bytes)} from ${name(src)} to ${name(dst)}`)),
+    text: z.map((row, src) =>
+      row.map((bytes, dst) => bytes && `${formatSize(bytes)} from ${name(src)} to ${name(dst)}`),
+    ),
     hoverinfo: "text",
     hoverongaps: false,
   };
@@ -114,22 +179,36 @@ function drawRanks(ranks, totalUs) {
     ["transfer", COLOURS.transfer, (use) => use.transfer_us - use.overlap_us],
     ["transfer and compute at once", COLOURS.reduce, (use) => use.overlap_us],
     ["compute", COLOURS.compute, (use) => use.compute_us - use.overlap_us],
-    ["local work alone", COLOURS.local, (use) => totalUs - use.idle_us - use.transfer_us - use.compute_us + use.overlap_us],
+    [
+      "local work alone",
+      COLOURS.local,
+      (use) => totalUs - use.idle_us - use.transfer_us - use.compute_us + use.overlap_us,
+    ],
     ["idle", COLOURS.wait, (use) => use.idle_us],
   ];
   const traces = parts.map(([name, color, time]) => ({
     ...(ranks.length > MOST_RANK_BARS
-      ? { type: "scatter", mode: "lines", stackgroup: "ranks", fillcolor: color, line: { shape: "hvh", width: 0, color } }
+      ? {
+          type: "scatter",
+          mode: "lines",
+          stackgroup: "ranks",
+          fillcolor: color,
+          line: { shape: "hvh", width: 0, color },
+        }
       : { type: "bar", marker: { color } }),
     name,
     y: ranks.map((use) => Math.max(time(use), 0)),
     hovertemplate: "rank %{x}: %{y:.4~g} µs",
   }));
-  return chart(byId("ranks"), traces.filter(({ y }) => y.some((us) => us > 1e-6)), {
-    height: 260,
-    barmode: "stack",
-    showlegend: true,
-    xaxis: still({ title: { text: "rank" }, ...rankTicks(ranks.length) }),
-    yaxis: still({ title: { text: "µs" }, exponentformat: "none" }),
-  });
+  return chart(
+    byId("ranks"),
+    traces.filter(({ y }) => y.some((us) => us > 1e-6)),
+    {
+      height: 260,
+      barmode: "stack",
+      showlegend: true,
+      xaxis: still({ title: { text: "rank" }, ...rankTicks(ranks.length) }),
+      yaxis: still({ title: { text: "µs" }, exponentformat: "none" }),
+    },
+  );
 }

@@ -55,6 +55,19 @@ def place_of(source: Located) -> str:
     return f"{base_name(source.file)}:{source.line}"
 
 
+def _times(execution: Execution, steps: Records) -> tuple[Records, Records, Records]:
+    """Whether each task started, and its start and end. One that did not start stands where its stream gave up."""
+    started, start_ps, end_ps = steps["position"] != NONE, steps["start_ps"].copy(), steps["end_ps"].copy()
+    rest = np.flatnonzero(~started)
+    previous, ranks = steps["previous"][rest], execution.stream_ranks[execution.rows["stream"][rest]]
+    free_ps = np.maximum(np.where(previous == NONE, 0, end_ps[previous]), execution.started_ps)
+    # A task that is dropped or killed keeps a start of 0 if it had not started, which is too early to be true.
+    earliest_ps = np.maximum(free_ps, execution.timeline.state.start_ps[ranks])
+    started[rest] = (steps["outcome"][rest] != Outcome.QUEUED) & (start_ps[rest] >= earliest_ps)
+    start_ps[rest] = np.where(started[rest], start_ps[rest], np.maximum(free_ps, end_ps[rest]))
+    return started, start_ps, np.maximum(start_ps, end_ps)
+
+
 class Spans:
     """One span for each task that started, and for each at which a stream stopped.
 
@@ -64,34 +77,27 @@ class Spans:
 
     def __init__(self, execution: Execution, ranks: Records | None = None) -> None:
         self.execution = execution
-        steps = self._all_steps = execution.steps if execution.timeline.timed else logical_steps(execution)
-        stuck = np.zeros(len(execution.rows), bool)
+        steps = execution.steps if execution.timeline.timed else logical_steps(execution)
+        stuck = np.zeros(len(steps), bool)
         stuck[execution.stuck_tasks] = True
-        ready_ps = self._ready_ps()
-        # A task that was dropped or killed before it started has no start time.
-        started = (steps["outcome"] != Outcome.QUEUED) & (steps["start_ps"] >= ready_ps)
-        shown = stuck | started | (steps["position"] != NONE)
+        started, start_ps, end_ps = _times(execution, steps)
+        shown = stuck | started
         shown[: execution.first_task] = False
-        self._horizon_ps = self._find_horizon_ps(shown, stuck)
+        # What never ended is drawn up to a horizon. So is a wait of half an hour, which would dwarf all else.
+        endless = stuck & (steps["outcome"] <= Outcome.STARTED)
+        last_ps = int(
+            np.where(endless | (stuck & (steps["outcome"] == Outcome.TIMED_OUT)), start_ps, end_ps)[shown].max(
+                initial=0
+            )
+        )
+        horizon_ps = last_ps + max((last_ps - execution.started_ps) // 8, PS_PER_US)
         if ranks is not None:
             shown &= np.isin(execution.stream_ranks, ranks)[execution.rows["stream"]]
         self._arrange(np.flatnonzero(shown))
+        self.steps: Records = steps.take(self.tasks)
         self.stuck: Records = stuck[self.tasks]
-        self.start_ps: Records = np.maximum(self.steps["start_ps"], ready_ps[self.tasks])
-        self.end_ps: Records = self._ends_ps(started[self.tasks])
-
-    def _ready_ps(self) -> Records:
-        """When each task's stream was free for it, at the earliest."""
-        steps = self._all_steps
-        return np.where(steps["previous"] == NONE, 0, steps["end_ps"][steps["previous"]])
-
-    def _find_horizon_ps(self, shown: Records, stuck: Records) -> int:
-        """A little after the last thing that happened, other than a timeout."""
-        steps = self._all_steps
-        times_ps = np.where(stuck & (steps["outcome"] == Outcome.TIMED_OUT), 0, steps["end_ps"])
-        times_ps = np.maximum(times_ps, steps["start_ps"])[shown]
-        last_ps = int(times_ps.max(initial=0))
-        return last_ps + max((last_ps - int(times_ps.min(initial=last_ps))) // 8, PS_PER_US)
+        self.start_ps: Records = start_ps[self.tasks]
+        self.end_ps: Records = np.where(endless, horizon_ps, np.minimum(end_ps, horizon_ps))[self.tasks]
 
     def _arrange(self, tasks: Records) -> None:
         execution = self.execution
@@ -107,21 +113,11 @@ class Spans:
         #: Each lane's first span, and then the number of spans.
         self.lane_firsts: Records = np.searchsorted(self.lanes, np.arange(len(used) + 1))
         self.rows: Records = execution.rows.take(self.tasks)
-        self.steps: Records = self._all_steps.take(self.tasks)
         self.kinds: Records = self.rows["kind"].copy()
         self.ranks: Records = self.lane_ranks[self.lanes]
         #: Each task's span, or NONE. The extra entry at the end maps NONE to NONE.
         self.of_task: Records = np.full(len(execution.rows) + 1, NONE, np.int32)
         self.of_task[self.tasks] = np.arange(len(tasks))
-
-    def _ends_ps(self, started: Records) -> Records:
-        """What never ended is drawn up to the horizon. So is a wait of half an hour, which would dwarf all else."""
-        outcomes, end_ps = self.steps["outcome"], self.steps["end_ps"]
-        end_ps = np.where(outcomes <= Outcome.STARTED, self._horizon_ps, np.minimum(end_ps, self._horizon_ps))
-        self.start_ps = np.where(
-            started | (outcomes == Outcome.QUEUED), self.start_ps, np.maximum(self.start_ps, end_ps)
-        )
-        return np.maximum(self.start_ps, end_ps)
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -13,13 +13,22 @@ function draw({ series }) {
       name: literal(name),
       x: points.map(([size]) => size),
       y: points.map(value),
-      line: { color: CURVE_COLOURS[place % CURVE_COLOURS.length], dash: DASHES[Math.floor(place / CURVE_COLOURS.length) % DASHES.length] },
-      hovertext: points.map(([size, us, gbps]) => `<b>${literal(name)}</b><br>${formatSize(size)}: ${formatUs(us)}, ${figures(gbps)} GB/s`),
+      line: {
+        color: CURVE_COLOURS[place % CURVE_COLOURS.length],
+        dash: DASHES[Math.floor(place / CURVE_COLOURS.length) % DASHES.length],
+      },
+      hovertext: points.map(
+        ([size, us, gbps]) => `<b>${literal(name)}</b><br>${formatSize(size)}: ${formatUs(us)}, ${figures(gbps)} GB/s`,
+      ),
       hoverinfo: "text",
     }));
   const plot = (id, value, yaxis) => {
     const xaxis = axis({ type: "log", tickvals: ticks, ticktext: ticks.map(formatSize) });
-    return chart(byId(id), curves(value), { height: 400, showlegend: true, xaxis, yaxis: axis(yaxis) }, ["zoom2d", "pan2d", "toImage"]);
+    return chart(byId(id), curves(value), { height: 400, showlegend: true, xaxis, yaxis: axis(yaxis) }, [
+      "zoom2d",
+      "pan2d",
+      "toImage",
+    ]);
   };
   return Promise.all([
     plot("bandwidth", ([, , gbps]) => gbps, { title: { text: "GB/s" }, rangemode: "tozero" }),

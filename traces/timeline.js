@@ -116,7 +116,9 @@ class Timeline {
     }
     const count = lanes.reduce((sum, [, first, end]) => sum + end - first, 0);
     const detailed = count <= MOST_BARS;
-    const spans = detailed ? lanes.flatMap(([, first, end]) => Array.from({ length: end - first }, (_, n) => first + n)) : [];
+    const spans = detailed
+      ? lanes.flatMap(([, first, end]) => Array.from({ length: end - first }, (_, n) => first + n))
+      : [];
     const waits = spans.filter((span) => tasks.cause[span]);
     const missing = !detailed ? "single tasks and arrows" : waits.length > MOST_ARROWS ? "arrows" : "";
     byId("advice").textContent = missing && `Zoom in to see ${missing}`;
@@ -145,7 +147,15 @@ class Timeline {
       return named ? `${rank}  ${literal(tasks.lanes[lane].replace(" stream", "").slice(0, 14))}` : rank;
     };
     const rules = ranks.length < lanes.length && stride === 1 ? ranks.map((lane) => lane - 0.5) : [];
-    const shapes = rules.map((y) => ({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: GRID, width: 1 } }));
+    const shapes = rules.map((y) => ({
+      type: "line",
+      xref: "paper",
+      x0: 0,
+      x1: 1,
+      y0: y,
+      y1: y,
+      line: { color: GRID, width: 1 },
+    }));
     if (chosen !== null) {
       const [x0, x1, y] = [tasks.start[chosen], tasks.end[chosen], tasks.lane[chosen]];
       shapes.push({ type: "rect", x0, x1, y0: y - 0.45, y1: y + 0.45, line: { color: INK, width: 2 } });
@@ -158,8 +168,18 @@ class Timeline {
       uniformtext: { mode: "hide", minsize: 10 },
       dragmode: this.element.layout?.dragmode ?? "zoom",
       meta: { ownDoubleClick: true },
-      xaxis: axis({ range: [view.from, view.to], title: { text: tasks.timed ? "µs" : "step", standoff: 4 }, exponentformat: "none" }),
-      yaxis: axis({ range: [view.bottom, view.top], tickvals: ticks, ticktext: ticks.map(label), showgrid: false, ticklabelstandoff: 6 }),
+      xaxis: axis({
+        range: [view.from, view.to],
+        title: { text: tasks.timed ? "µs" : "step", standoff: 4 },
+        exponentformat: "none",
+      }),
+      yaxis: axis({
+        range: [view.bottom, view.top],
+        tickvals: ticks,
+        ticktext: ticks.map(label),
+        showgrid: false,
+        ticklabelstandoff: 6,
+      }),
       shapes,
     };
   }
@@ -175,7 +195,9 @@ class Timeline {
     // Bars are cut at the edges, so that labels stay in view. Each leaves a pixel free, and is at least one wide.
     const pixel = (view.to - view.from) / this.widthPx;
     const starts = spans.map((span) => Math.max(tasks.start[span], view.from));
-    const lengths = spans.map((span, place) => Math.max(Math.min(tasks.end[span], view.to) - starts[place] - pixel, pixel));
+    const lengths = spans.map((span, place) =>
+      Math.max(Math.min(tasks.end[span], view.to) - starts[place] - pixel, pixel),
+    );
     const labelled = this.lanePx >= 16 && inView.length <= MOST_LABELLED_BARS;
     const label = (span, place) => {
       const name = labelled ? tasks.name(span) : "";
@@ -232,7 +254,17 @@ class Timeline {
     const colorscale = GROUPS.map((name, place) => [place / (kinds - 1), COLOURS[name]]);
     const place = { x0: from + dx / 2, dx, y0: lanes[0][0] + (lanesPerRow - 1) / 2, dy: lanesPerRow };
     const ygap = this.lanePx >= 6 ? Math.round(this.lanePx / 4) : 0;
-    return { type: "heatmap", z, ...place, ygap, zmin: 0, zmax: kinds - 1, colorscale, showscale: false, hoverinfo: "none" };
+    return {
+      type: "heatmap",
+      z,
+      ...place,
+      ygap,
+      zmin: 0,
+      zmax: kinds - 1,
+      colorscale,
+      showscale: false,
+      hoverinfo: "none",
+    };
   }
 
   /** From each record to the end of the wait that it released. */
@@ -249,7 +281,14 @@ class Timeline {
       x: [null, ...waits.flatMap((wait) => [leaves(wait + cause[wait]), arrives(wait), null])],
       y: [null, ...waits.flatMap((wait) => [lane[wait + cause[wait]], lane[wait], null])],
       line: { color: colour, width: 1, simplify: false },
-      marker: { symbol: "arrow", angleref: "previous", color: colour, opacity: 1, line: { width: 0 }, size: [0, ...waits.flatMap(() => [0, 8, 0])] },
+      marker: {
+        symbol: "arrow",
+        angleref: "previous",
+        color: colour,
+        opacity: 1,
+        line: { width: 0 },
+        size: [0, ...waits.flatMap(() => [0, 8, 0])],
+      },
       hoverinfo: "skip",
     };
   }
@@ -266,7 +305,16 @@ class Timeline {
       y.push(lane[span] + 0.38, lane[span] + 0.38);
     }
     const line = { color: "#e8367c", width: 2 };
-    return { type: "scatter", mode: "lines", meta: "critical path", name: "critical path", x, y, line, hoverinfo: "skip" };
+    return {
+      type: "scatter",
+      mode: "lines",
+      meta: "critical path",
+      name: "critical path",
+      x,
+      y,
+      line,
+      hoverinfo: "skip",
+    };
   }
 
   /** A cross where each stream stopped, and a finding's number on each of its tasks. */
@@ -283,15 +331,24 @@ class Timeline {
     });
     const stopped = this.stopped.filter((span) => lane[span] > this.view.top && lane[span] < this.view.bottom);
     const cross = { symbol: "x", color: BAD, size: Math.min(Math.max(this.lanePx * 0.5, 3), 10) };
-    const crosses = points(stopped.length > MOST_BARS ? [] : stopped, (span) => end[span], { mode: "markers", meta: "stopped", showlegend: false, marker: cross });
-    const numbers = points(this.marks.map(([, span]) => span), (span) => start[span] + (end[span] - start[span]) / 8, {
-      mode: "markers+text",
-      meta: "findings",
-      name: "finding",
-      text: this.marks.map(([number]) => String(number)),
-      textfont: { color: "white", size: 10 },
-      marker: { color: BAD, size: 17, line: { color: "white", width: 1 } },
+    const crosses = points(stopped.length > MOST_BARS ? [] : stopped, (span) => end[span], {
+      mode: "markers",
+      meta: "stopped",
+      showlegend: false,
+      marker: cross,
     });
+    const numbers = points(
+      this.marks.map(([, span]) => span),
+      (span) => start[span] + (end[span] - start[span]) / 8,
+      {
+        mode: "markers+text",
+        meta: "findings",
+        name: "finding",
+        text: this.marks.map(([number]) => String(number)),
+        textfont: { color: "white", size: 10 },
+        marker: { color: BAD, size: 17, line: { color: "white", width: 1 } },
+      },
+    );
     return [crosses, numbers].filter((trace) => trace.x.length);
   }
 }

@@ -1,0 +1,200 @@
+"""The report pages, as HTML and in Chromium."""
+
+import contextlib
+import shutil
+
+import lxml.html
+import pytest
+from traced import MEGABYTE, every_kind, ports, relay, wait_first
+
+import rankloom
+from rankloom.scheduler.findings import Finding, TaskRef
+from rankloom.traces.report import write_report, write_sweep_report
+
+MARKUP = "<b>a</b><br>&amp;</script><!--%{x}$y$"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        browser = driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def opened(browser, path):
+    """Opens the page of a result. Its scripts must raise nothing, log nothing and load nothing."""
+    trouble = []
+
+    def open_page(result=None):
+        if result:
+            result.write_report(path)
+        page = context.new_page()
+        page.on("pageerror", lambda error: trouble.append(error.stack))
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
+        page.goto(path.as_uri())
+        with contextlib.suppress(Exception):
+            page.wait_for_selector("body[data-ready]")
+        assert not trouble and page.get_attribute("body", "data-ready")
+        return page
+
+    with browser.new_context(viewport={"width": 1300, "height": 1100}, offline=True) as context:
+        yield open_page
+    assert not trouble
+
+
+def traces(page, chart="timeline"):
+    found = page.evaluate("(id) => document.getElementById(id).data", chart)
+    return {trace.get("name") or trace.get("type"): trace for trace in found}
+
+
+def bars(page, name):
+    """Each bar's lane, start and length."""
+    trace = traces(page)[name]
+    return list(zip(trace["y"], trace["base"], map(round, trace["x"]), strict=True))
+
+
+def points(trace):
+    return [(x, round(y)) for x, y in zip(trace["x"], trace["y"], strict=True) if x is not None]
+
+
+def view(page):
+    return page.evaluate("['xaxis', 'yaxis'].map((axis) => document.getElementById('timeline').layout[axis].range)")
+
+
+def pixel(page, time_us, lane):
+    box, ((first, last), (bottom, top)) = page.locator("#timeline .nsewdrag").bounding_box(), view(page)
+    return (
+        box["x"] + box["width"] * (time_us - first) / (last - first),
+        box["y"] + box["height"] * (lane - top) / (bottom - top),
+    )
+
+
+def test_a_run_shows_its_tasks_arrows_path_and_links(opened, tmp_path):
+    page = opened(rankloom.run_sync(relay, topology=ports(tmp_path, 3), count=MEGABYTE))
+    assert page.inner_text(".verdict") == "ok" and "27 µs of virtual time" in page.inner_text("header")
+    assert bars(page, "transfer") == [(0, 0, 11), (1, 13.5, 11)]
+    assert points(traces(page)["record to wait"]) == [(12, 0), (13.5, 1), (25.5, 1), (27, 2)]
+    corners = list(dict.fromkeys(points(traces(page)["critical path"])))
+    assert corners == [(0, 0), (11, 0), (13, 0), (13, 1), (13.5, 1), (24.5, 1), (26.5, 1), (26.5, 2), (27, 2)]
+    assert page.inner_text("tbody tr:last-child").split() == "total 27 µs 7 µs 20 µs - - -".split()
+    assert traces(page, "links")["capacity used"]["x"] == pytest.approx([10 / 27] * 4)
+    assert traces(page, "traffic")["heatmap"]["z"] == [[None, 1e6, None], [None, None, 1e6], [None] * 3]
+    assert traces(page, "ranks")["idle"]["y"] == [16, 16, 27]
+
+
+def test_clicking_dragging_and_the_controls(opened):
+    page = opened(rankloom.run_sync(relay, topology="flat:4", count=MEGABYTE))
+    whole = view(page)
+    page.mouse.move(*pixel(page, 16, 1))
+    page.wait_for_selector(".hovertext")
+    page.mouse.click(*pixel(page, 16, 1))
+    page.wait_for_selector("#chosen code")
+    assert "from rank 1's input[0:250000] to rank 2's " in page.inner_text("#chosen")
+    assert page.inner_text("#chosen code").startswith("rank.main.write(")
+
+    page.mouse.move(*pixel(page, 12, 2))
+    page.mouse.down()
+    page.mouse.move(*pixel(page, 20, 2), steps=3)
+    page.mouse.up()
+    page.locator("#timeline .xtick", has_text="13").wait_for()
+    assert view(page)[0] == pytest.approx([12, 20], abs=0.1)
+    assert [lane for lane, *_ in bars(page, "transfer")] == [1]
+    page.click("#later")
+    assert view(page)[0] == pytest.approx([16, 24], abs=0.2)
+    page.fill("#shown-ranks", "1..2")
+    page.press("#shown-ranks", "Enter")
+    assert view(page)[1] == [2.5, 0.5]
+    page.click("#show-all")
+    assert view(page) == [pytest.approx(limits) for limits in whole]
+
+
+def test_many_tasks_are_cells_until_zoomed_in(opened):
+    page = opened(rankloom.run_sync("all_gather/ring", topology="flat:48", count=MEGABYTE, data=False))
+    cells = traces(page)["heatmap"]["z"]
+    assert len(cells) == 48 and len({kind for row in cells for kind in row[8:-8]}) == 1
+    assert "Zoom in" in page.inner_text("#advice")
+    page.click("#zoom-in")
+    page.click("#zoom-in")
+    assert "heatmap" not in traces(page) and not page.inner_text("#advice")
+    assert {lane for lane, *_ in bars(page, "transfer")} == set(range(48))
+
+
+def test_a_deadlock_shows_its_cycle_beside_its_source(opened):
+    page = opened(rankloom.check_sync(wait_first, topology="flat:3"))
+    assert (page.inner_text(".verdict"), page.inner_text(".kind")) == ("1 finding", "deadlock")
+    assert page.inner_text(".line.at").endswith('rank.main.wait(rank.notify("ready"))')
+    assert "async def wait_first" in page.inner_text(".code")
+    # Each rank waits for the one before it.
+    assert page.locator("#cycle-1 .textpoint").all_text_contents() == ["0", "2", "1"]
+    assert [lane for lane, *_ in bars(page, "stopped here")] == [0, 1, 2]
+    page.click("button.task >> nth=1")
+    assert "rank 2, main stream" in page.inner_text("#chosen")
+
+
+def test_a_check_is_laid_out_in_logical_steps(opened):
+    page = opened(rankloom.check_sync(relay, topology="flat:3", launches=1))
+    # Begin and write; then a record, a wait and a write.
+    assert bars(page, "transfer") == [(0, 1, 1), (1, 4, 1)]
+    assert "critical path" not in traces(page)
+
+
+def test_every_kind_of_task_and_a_run_with_none(opened):
+    page = opened(rankloom.run_sync(every_kind, topology="a3:2", count=4))
+    assert "matmul" in traces(page)["compute"]["hovertext"][0]
+    assert "No bytes moved" in opened(rankloom.run_sync(relay, topology="flat:1")).inner_text("#traffic")
+
+
+def test_names_stay_text(opened, tmp_path):
+    @rankloom.executor()
+    async def marked_up(rank):
+        rank.main.write(rank.peer(1 - rank.id).window(MARKUP, 1), rank.input[0:1])
+        rank.main.wait(rank.notify(MARKUP))
+
+    page = opened(rankloom.run_sync(marked_up, topology=ports(tmp_path, 2, link=MARKUP)))
+    assert MARKUP in page.inner_text(".finding h3")
+    assert f"wait {MARKUP} (timed out)" in page.locator("#timeline .bartext").all_text_contents()
+    assert f"{MARKUP} out of rank 0"[:48] in page.locator("#links .ytick").all_text_contents()
+    page.locator("#timeline").scroll_into_view_if_needed()
+    page.mouse.move(*pixel(page, 0.5, 0))
+    assert MARKUP in page.text_content(".hovertext")
+
+
+def test_a_sweep(opened, path):
+    series = {MARKUP: [(2048, 3.0, 2.0), (1024, 2.0, 1.0)], "ring": [(1024, 1.5, 4.0)]}
+    write_sweep_report(path, title="a sweep", summary=["ok: a sweep", "  2 targets"], series=series)
+    page = opened()
+    assert page.locator("#time .legendtext").all_text_contents() == [MARKUP, "ring"]
+    assert [points(trace) for trace in traces(page, "bandwidth").values()] == [[(1024, 1), (2048, 2)], [(1024, 4)]]
+    assert page.locator(".best").all_text_contents() == ["1.5 µs4.00 GB/s", "3 µs2.00 GB/s"]
+
+
+def test_a_sweep_with_findings_marks_no_winner(path):
+    series = {"broken": [(1024, 1.0, 4.0)], "ring": [(1024, 2.0, 2.0)]}
+    write_sweep_report(path, title="s", summary=["1 finding: s", "race: here", "  write"], series=series)
+    page = lxml.html.parse(path).getroot()
+    assert not page.find_class("best") and page.find_class("bad")[0].text == "1 finding"
+    assert page.findtext(".//pre") == "race: here\n  write"
+
+
+def test_a_file_that_a_document_names_is_never_opened(path, tmp_path):
+    private = tmp_path / "private.py"
+    private.write_text("one\nnot for the page\nthree\n")
+    finding = Finding(
+        "race", MARKUP, tasks=[TaskRef(0, "main stream", 1, "write", str(private), 1, source="as exported")]
+    )
+    execution = rankloom.run_sync(relay, topology="flat:2").execution
+    write_report(path, execution, title=MARKUP, summary=[MARKUP], findings=[finding])
+    page = lxml.html.parse(path).getroot()
+    assert page.find_class("code")[0].text_content() == "1as exported"
+    assert page.findtext(".//h1") == MARKUP and len(page.findall(".//script")) == 3
