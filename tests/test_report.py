@@ -87,7 +87,7 @@ def test_a_run_shows_its_tasks_arrows_path_and_links(opened, tmp_path):
     assert points(traces(page)["record to wait"]) == [(12, 0), (13.5, 1), (25.5, 1), (27, 2)]
     corners = list(dict.fromkeys(points(traces(page)["critical path"])))
     assert corners == [(0, 0), (11, 0), (13, 0), (13, 1), (13.5, 1), (24.5, 1), (26.5, 1), (26.5, 2), (27, 2)]
-    assert page.inner_text("tbody tr:last-child").split() == "total 27 µs 7 µs 20 µs - - -".split()
+    assert page.inner_text("tbody tr:last-child").split() == ["total", "27", "µs", "7", "µs", "20", "µs", "-", "-", "-"]
     assert traces(page, "links")["capacity used"]["x"] == pytest.approx([10 / 27] * 4)
     assert traces(page, "traffic")["heatmap"]["z"] == [[None, 1e6, None], [None, None, 1e6], [None] * 3]
     assert traces(page, "ranks")["idle"]["y"] == [16, 16, 27]
