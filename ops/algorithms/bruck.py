@@ -6,13 +6,15 @@ and lays parts out so that those of one step lie together, the most for the near
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+from ...scheduler.rows import Kind
 from ..executor import executor
+from ..links import Span, move_spans
 from ..rank import Rank
-from .work import Parts, Work, gathering, reducing, scattering, split_among
+from .work import Parts, Work, gathering, merged, once, reducing, scattering, split_among
 
 
 @dataclass(frozen=True)
@@ -23,27 +25,24 @@ class Bruck:
     def hops(self, ranks: int) -> list[int]:
         return [self.direction << k for k in range((ranks - 1).bit_length())]
 
-    def _spans(self, parts: Parts, sender: int, hop: int) -> Iterator[slice]:
+    def _spans(self, rank: Rank, parts: Parts, sender: int, hop: int) -> list[Span]:
         """What a rank sends in one step of a reduce-scatter, with parts that touch made one."""
-        p = len(parts)
-        owned = [parts[owner % p] for owner in range(sender + hop, sender + self.direction * p, 2 * hop)]
-        first, *rest = sorted(owned, key=attrgetter("start", "stop"))
-        start, stop = first.start, first.stop
-        for part in rest:
-            if part.start != stop:
-                yield slice(start, stop)
-                start = part.start
-            stop = part.stop
-        yield slice(start, stop)
+        p = rank.size
+
+        def spans() -> list[Span]:
+            owners = range(sender + hop, sender + self.direction * p, 2 * hop)
+            owned = sorted([parts[owner % p] for owner in owners], key=attrgetter("start", "stop"))
+            return merged(owned, owned)
+
+        # Where the stride goes evenly round, senders a stride apart send the same parts.
+        return once(rank, (hop, sender if p % (2 * hop) else sender % (2 * hop)), spans, parts)
 
     def reduce_parts(self, rank: Rank, work: Work, parts: Parts) -> None:
         me, p, mine = rank.id, rank.size, work.of(rank)
         for hop in self.hops(p):
             to, source = rank.peer((me + hop) % p), rank.peer((me - hop) % p)
-            theirs = work.of(to)
             with rank.channel(to, source) as stream:
-                for span in self._spans(parts, me, hop):
-                    stream.write_reduce(theirs[span], mine[span])
+                move_spans(stream, Kind.WRITE_REDUCE, work.of(to), mine, self._spans(rank, parts, me, hop))
 
     def spread_parts(self, rank: Rank, work: Work, parts: Parts, *, all_ready: bool = False) -> None:
         me, p, main, mine = rank.id, rank.size, rank.main, work.of(rank)
@@ -52,14 +51,12 @@ class Bruck:
             if not all_ready and abs(hop) in _unheard(p):
                 main.record(source.notify(("ready", me)))
                 main.wait(rank.notify(("ready", to.id)))
-            theirs = work.of(to)
-            for span in self._spans(parts, to.id, hop):
-                main.write(theirs[span], mine[span])
+            move_spans(main, Kind.WRITE, work.of(to), mine, self._spans(rank, parts, to.id, hop))
             main.record(to.notify(("spread", me)))
             main.wait(rank.notify(("spread", source.id)))
 
     def reduce_whole(self, rank: Rank, work: Work) -> None:
-        parts = split_among(work.of(rank), rank.size, rank.size, self.order(rank.size))
+        parts = split_among(work.of(rank), rank.size, self.order(rank.size))
         self.reduce_parts(rank, work, parts)
         self.spread_parts(rank, work, parts, all_ready=True)  # A finished sum is word from every rank.
 

@@ -16,7 +16,7 @@ LEVELS = "mesh,nhr"
 
 def reduce_parts(rank: Rank, work: Work, parts: Parts, level: Level) -> None:
     group = rank.subgroup(level.group_of[rank.id])
-    level.steps.reduce_parts(group, work, level.group_parts(rank.id, parts))
+    level.steps.reduce_parts(group, work, level.group_parts(rank, parts))
     if group.id < len(level.above):
         reduce_parts(rank, work, parts, level.above[group.id])
     hand_out(rank, work, level.crew(rank.id), level.crew_parts(rank.id, parts))
@@ -27,7 +27,7 @@ def spread_parts(rank: Rank, work: Work, parts: Parts, level: Level) -> None:
     hand_in(rank, work, level.crew(rank.id), level.crew_parts(rank.id, parts))
     if group.id < len(level.above):
         spread_parts(rank, work, parts, level.above[group.id])
-    level.steps.spread_parts(group, work, level.group_parts(rank.id, parts))
+    level.steps.spread_parts(group, work, level.group_parts(rank, parts))
 
 
 def reduce_whole(rank: Rank, work: Work, level: Level) -> None:
@@ -37,7 +37,7 @@ def reduce_whole(rank: Rank, work: Work, level: Level) -> None:
         return
     # Groups of different sizes must agree on where each lane's part lies.
     order = [*steps.order(level.lanes), *range(level.lanes, group.size)]
-    parts = split_among(work.of(rank), level.lanes, group.size, order)
+    parts = split_among(work.of(rank), level.lanes, order)
     steps.reduce_parts(group, work, parts)
     if group.id < level.lanes:
         reduce_whole(rank, work.narrowed(parts[group.id]), level.above[group.id])

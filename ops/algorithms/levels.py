@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...devices.errors import UsageError, unknown
 from ..rank import Rank
 from . import bruck, mesh, rhd, ring
-from .work import Parts, Work
+from .work import Parts, Work, joined, once
 
 MAX_LEVELS = 4
 
@@ -65,34 +65,30 @@ class Level:
     def _of_crew(self, id: int) -> list[int]:
         return [each for member in self.crew(id) for each in self.carried[member]]
 
-    def group_parts(self, id: int, parts: Parts) -> Parts:
+    def group_parts(self, rank: Rank, parts: Parts) -> Parts:
         """Given every rank's part, laid out in `order`: one for each member of a rank's group."""
-        end = parts[self.order[-1]].stop
-        return [*_joined(parts, self._held), *[slice(end, end)] * (len(self.group_of[id]) - self.lanes)]
+        size, end = len(self.group_of[rank.id]), parts[self.order[-1]].stop
+        rest = [slice(end, end)] * (size - self.lanes)
+        return once(rank, (self, size), lambda: [*joined(parts, self._held), *rest], parts)
 
     def crew_parts(self, id: int, parts: Parts) -> Parts:
         """The same for its crew."""
-        return _joined(parts, [self.carried[member] for member in self.crew(id)])
-
-
-def _joined(parts: Parts, owners: Sequence[Sequence[int]]) -> Parts:
-    return [slice(parts[each[0]].start, parts[each[-1]].stop) for each in owners]
+        return joined(parts, [self.carried[member] for member in self.crew(id)])
 
 
 def lowest_level(rank: Rank, levels: str | Sequence[str], sizes: str | int | Sequence[int]) -> Level:
-    """The hierarchy that the parameters ask for. It is worked out once, for all ranks."""
-    key, shared = (Level, id(rank.servers), str(levels), str(sizes)), rank.team.stage.shared
-    if key not in shared:
-        names = _words(levels)
-        for name in names:
-            if name not in STEPS:
-                raise unknown("algorithm for a level", name, STEPS)
-        if not 1 <= len(names) <= MAX_LEVELS:
-            raise UsageError(f"levels takes 1 to {MAX_LEVELS} algorithms, such as mesh,nhr, not {len(names)}")
-        homes = _by_sizes(rank, _words(sizes), len(names)) if _words(sizes) else _by_machine(rank)[: len(names) - 1]
-        shared[key] = Level({id: [id] for id in range(rank.size)}, [STEPS[name] for name in names], homes)
-    level: Level = shared[key]
-    return level
+    """The hierarchy that the parameters ask for."""
+    return once(rank, (Level, str(levels), str(sizes)), lambda: _build(rank, _words(levels), _words(sizes)))
+
+
+def _build(rank: Rank, names: Sequence[str], sizes: Sequence[str]) -> Level:
+    for name in names:
+        if name not in STEPS:
+            raise unknown("algorithm for a level", name, STEPS)
+    if not 1 <= len(names) <= MAX_LEVELS:
+        raise UsageError(f"levels takes 1 to {MAX_LEVELS} algorithms, such as mesh,nhr, not {len(names)}")
+    homes = _by_sizes(rank, sizes, len(names)) if sizes else _by_machine(rank)[: len(names) - 1]
+    return Level({id: [id] for id in range(rank.size)}, [STEPS[name] for name in names], homes)
 
 
 def _words(given: object) -> list[str]:

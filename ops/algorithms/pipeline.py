@@ -9,9 +9,9 @@ from ...devices.errors import UsageError
 from ..executor import executor
 from ..rank import Rank
 from ..split import split
-from . import mesh
+from .mesh import Mesh, add_delivered
 from .star import hand_in, hand_out
-from .work import Parts, Work, gathering, length, piece, reducing, scattering, slot_count
+from .work import Parts, Work, gathering, joined, lengths, once, passes, reducing, scattering, slot_count
 
 _NOTHING = slice(0, 0)
 
@@ -22,7 +22,7 @@ class Pipeline:
     def __init__(self, rank: Rank, size: int) -> None:
         if not isinstance(size, int) or size < 0:
             raise UsageError(f"size must be a number of ranks, or 0 for the machine's servers, not {size!r}")
-        self.rank = rank
+        self.rank, self.size = rank, size
         self.servers: Sequence[Sequence[int]] = (
             [range(rank.size)[first : first + size] for first in range(0, rank.size, size)] if size else rank.servers
         )
@@ -39,10 +39,10 @@ class Pipeline:
         return [server[ring :: self.rings] for server in self.servers for ring in range(self.rings)]
 
     def order(self) -> list[int]:
-        return [id for crew in self.crews() for id in crew]
+        return once(self.rank, (Pipeline, self.size), lambda: [id for crew in self.crews() for id in crew])
 
     def blocks(self, parts: Parts) -> Parts:
-        return [slice(parts[crew[0]].start, parts[crew[-1]].stop) for crew in self.crews()]
+        return once(self.rank, (Pipeline, self.size), lambda: joined(parts, self.crews()), parts)
 
     def _of_server(self, blocks: Parts, steps_back: int) -> Parts:
         """That server's blocks, as one part for each rank of this one."""
@@ -51,26 +51,29 @@ class Pipeline:
 
     def spread(self, work: Work, blocks: Parts) -> None:
         """Each step spreads one server's blocks through the mesh, and passes them on round the rings."""
+        mesh, theirs, mine = Mesh(self.home, work), work.of(self.ahead), work.of(self.rank)
         for step in range(len(self.servers)):
             parts = self._of_server(blocks, step)
-            with mesh.spreading(self.home, work, parts):
-                if self.link and step < len(self.servers) - 1:
-                    block = parts[self.home.id]
-                    self.link.write(work.of(self.ahead)[block], work.of(self.rank)[block])
+            mesh.start_spreading(parts)
+            if self.link and step < len(self.servers) - 1:
+                self.link.write(theirs[parts[self.home.id]], mine[parts[self.home.id]])
+            mesh.join()
 
     def reduce(self, work: Work, blocks: Parts) -> None:
         """Each step sums one server's blocks through the mesh, while the last step's sums go on round the rings."""
-        mine, longest = work.of(self.rank), max(map(length, blocks))
-        room = slot_count(work.spare(self.rank), max(map(len, self.servers)), longest)
-        for done in range(0, longest, room or 1):
-            pieces, summed = blocks if room == longest else [piece(block, done, room) for block in blocks], None
+        mesh, theirs, mine = Mesh(self.home, work), work.of(self.ahead), work.of(self.rank)
+        spare = work.spare(self.rank)
+        room = slot_count(spare, max(map(len, self.servers)), max(lengths(blocks)))
+        for pieces in passes(blocks, room) if room else ():
+            summed = None
             for step in range(1, len(self.servers) + 1):
                 parts = self._of_server(pieces, step)
-                with mesh.delivering(self.home, work, mine, parts, room):
-                    if self.link and summed:
-                        self.link.write_reduce(work.of(self.ahead)[summed], mine[summed])
+                mesh.start_delivering(mine, parts, room)
+                if self.link and summed:
+                    self.link.write_reduce(theirs[summed], mine[summed])
+                mesh.join()
                 summed = parts[self.home.id]
-                mesh.add_delivered(self.home, work, mine[summed], mine[summed], room)
+                add_delivered(self.home, spare, mine[summed], mine[summed], room)
 
 
 @executor("all_reduce")

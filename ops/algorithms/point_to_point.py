@@ -1,12 +1,8 @@
 """Sends and receives. They use no sub streams."""
 
-from collections.abc import Sequence
-
 from ..executor import executor
-from ..messages import Message
 from ..rank import Rank
-from .all_to_all import write_in_turn
-from .work import Parts, bring, receive
+from .work import bring, length, piece, receive, slot_count
 
 
 @executor("send_recv")
@@ -23,16 +19,24 @@ async def send_recv(rank: Rank, to: int | None = None) -> None:
 
 @executor("batch_send_recv")
 async def batch_send_recv(rank: Rank) -> None:
-    """Every pair's first message, nearest pairs first; then the second. The order of a list cannot deadlock it."""
-    messages: Sequence[Message] = rank.counts
-    for turn in range(max((message.turn + 1 for message in messages), default=0)):
-        now = [message for message in messages if message.turn == turn]
-        write_in_turn(rank, _by_peer(rank, now, "send"), _by_peer(rank, now, "recv"), in_place=False)
-
-
-def _by_peer(rank: Rank, messages: Sequence[Message], kind: str) -> Parts:
-    parts = [slice(0, 0)] * rank.size
-    for message in messages:
-        if message.kind == kind:
-            parts[message.peer] = message.span
-    return parts
+    """Step k sends to rank r + k and receives from r - k, so the order of a list cannot deadlock it."""
+    me, p, main = rank.id, rank.size, rank.main
+    room = slot_count(rank.scratch, 1, len(rank.scratch) + 1) if len(rank.input) or len(rank.output) else 1
+    # A send and its receive work out the same step: their distance, their turn, and how much of them is done.
+    steps: dict[tuple[int, int, int], dict[str, slice]] = {}
+    for kind, peer, span, turn in rank.counts:
+        for done in range(0, length(span), room):
+            distance = (peer - me if kind == "send" else me - peer) % p
+            steps.setdefault((distance, turn, done), {})[kind] = piece(span, done, room)
+    for (distance, _, _), step in sorted(steps.items()):
+        send, recv = step.get("send"), step.get("recv")
+        to, source = rank.peer((me + distance) % p), rank.peer((me - distance) % p)
+        if send and recv and not distance:
+            main.local_copy(rank.output[recv], rank.input[send])
+            continue
+        if send:
+            rank.channel(to, source if recv else None).write(to.scratch[0 : length(send)], rank.input[send])
+        else:
+            receive(rank, source)
+        if recv:
+            main.local_copy(rank.output[recv], rank.scratch[0 : length(recv)])

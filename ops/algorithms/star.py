@@ -6,7 +6,7 @@ from ...scheduler.handles import Buffer
 from ..executor import executor
 from ..rank import Peer, Rank
 from .mesh import add_delivered
-from .work import OUTPUT, Parts, Work, blocks, bring, length, passes, slot_count
+from .work import Parts, Work, blocks, bring, length, passes, slot_count
 
 #: Given a spoke: where to write in its memory, and what.
 Move = Callable[[Peer], tuple[Buffer, Buffer]]
@@ -96,4 +96,4 @@ async def reduce(rank: Rank) -> None:
         slot = rank.peer(rank.root).scratch[rank.id * room : rank.id * room + length(span)]
         fan_in(rank, rank.root, _others(rank), slot, rank.input[span])
         if rank.id == rank.root:
-            add_delivered(rank, OUTPUT, rank.output[span], rank.input[span], room)
+            add_delivered(rank, rank.scratch, rank.output[span], rank.input[span], room)

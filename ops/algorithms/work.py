@@ -10,19 +10,21 @@ A collective is one of those steps, inside `reducing`, `scattering` or `gatherin
 """
 
 import functools
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...devices.errors import Unsupported
 from ...scheduler.handles import Buffer
 from ...scheduler.rows import Kind
 from ...scheduler.stream import Stream
+from ..links import Span, move_spans
 from ..rank import Peer, Rank
 from ..split import ALIGN_BYTES, split
 
 Parts = Sequence[slice]
+Value = TypeVar("Value")
+_MOST_REMEMBERED = 2**14
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
 
 
@@ -44,9 +46,30 @@ def length(part: slice) -> int:
     return count
 
 
+def lengths(parts: Parts) -> list[int]:
+    return [part.stop - part.start for part in parts]
+
+
 def spanning(parts: Parts) -> slice:
     """From the start of the first part to the end of the last."""
     return slice(parts[0].start, parts[-1].stop)
+
+
+def joined(parts: Parts, owners: Iterable[Sequence[int]]) -> Parts:
+    """For each list of ranks whose parts lie end to end, those parts as one."""
+    return [slice(parts[each[0]].start, parts[each[-1]].stop) for each in owners]
+
+
+def once(rank: Rank, key: Hashable, make: Callable[[], Value], *given: object) -> Value:
+    """What every rank of a group would work out alike, from `key` and the very objects `given`, worked out once."""
+    memo = rank.team.stage.shared.setdefault(once, {})
+    key = (key, id(rank.members), *map(id, given))
+    if key not in memo:
+        if len(memo) == _MOST_REMEMBERED:
+            memo.clear()
+        memo[key] = make(), rank.members, given  # Kept, so that nothing else can take their ids.
+    value: Value = memo[key][0]
+    return value
 
 
 @functools.lru_cache(maxsize=64)
@@ -63,9 +86,14 @@ def packed(counts: Sequence[int], order: Iterable[int] | None = None) -> Parts:
     return parts
 
 
-def split_among(whole: Buffer, owners: int, ranks: int, order: Iterable[int] | None = None) -> Parts:
-    """An even split among the first `owners` of the ranks. The rest get empty parts."""
-    return packed([*map(length, split(whole, owners)), *[0] * (ranks - owners)], order)
+def split_among(whole: Buffer, owners: int, order: Iterable[int]) -> Parts:
+    """An even split among the first `owners` ranks, laid out in `order`. Any other ranks get empty parts."""
+    return _split_among(whole.count, whole.dtype, owners, tuple(order))
+
+
+@functools.lru_cache(maxsize=256)
+def _split_among(count: int, dtype: str, owners: int, order: tuple[int, ...]) -> Parts:
+    return packed([*lengths(split(count, owners, dtype)), *[0] * (len(order) - owners)], order)
 
 
 def receive(rank: Rank, source: Peer, stream: Stream | None = None) -> None:
@@ -93,7 +121,7 @@ def slot_count(spare: Buffer, slots: int, wanted: int) -> int:
 
 def passes(parts: Parts, room: int) -> Iterator[Parts]:
     """The first `room` elements of every part, then the next, and so on until the longest is done."""
-    longest = max(map(length, parts))
+    longest = max(lengths(parts))
     if longest <= room:
         yield parts
         return
@@ -121,12 +149,10 @@ def scattering(
     `spare` keeps half of scratch free, for steps that need some.
     """
     main, done = rank.main, 0
-    for work, pieces, places in _staged(rank, parts or blocks(rank.count, rank.size), order, spare):
-        staged = work.of(rank)
-        for dst, src in merged(places, pieces):
-            main.local_copy(staged[dst], rank.input[src])
+    for work, places, spans in _staged(rank, parts or blocks(rank.count, rank.size), order, spare):
+        move_spans(main, Kind.LOCAL_COPY, work.of(rank), rank.input, spans)
         yield work, places
-        result = staged[places[rank.id]]
+        result = work.of(rank)[places[rank.id]]
         main.local_copy(rank.output[done : (done := done + len(result))], result)
 
 
@@ -139,13 +165,11 @@ def gathering(
         bring(main, rank.output[parts[rank.id]], rank.input)
         yield OUTPUT, parts
         return
-    for work, pieces, places in _staged(rank, parts, order, spare=False):
-        staged = work.of(rank)
-        own = staged[places[rank.id]]
+    for work, places, spans in _staged(rank, parts, order, spare=False):
+        own = work.of(rank)[places[rank.id]]
         main.local_copy(own, rank.input[done : (done := done + len(own))])
         yield work, places
-        for dst, src in merged(pieces, places):
-            main.local_copy(rank.output[dst], staged[src])
+        move_spans(main, Kind.LOCAL_COPY, rank.output, work.of(rank), [(to, of, count) for of, to, count in spans])
 
 
 def accumulating(rank: Rank) -> Iterator[Work]:
@@ -159,29 +183,31 @@ def accumulating(rank: Rank) -> Iterator[Work]:
             rank.main.local_copy(rank.output[span], work.of(rank))
 
 
-def _staged(rank: Rank, parts: Parts, order: Sequence[int] | None, spare: bool) -> Iterator[tuple[Work, Parts, Parts]]:
-    """For each pass: the work in scratch, the pieces of the parts, and their places in the work."""
-    counts = [part.stop - part.start for part in parts]
+def _staged(rank: Rank, parts: Parts, order: Sequence[int] | None, spare: bool) -> list[tuple[Work, Parts, list[Span]]]:
+    """For each pass: the work in scratch, the parts' places in it, and the moves that take their pieces there."""
     free = rank.scratch[: len(rank.scratch) // 2] if spare else rank.scratch
-    fits = sum(counts) <= len(free)
-    if not any(counts):
-        return
-    for pieces in [parts] if fits else passes(parts, slot_count(free, rank.size, max(counts))):
-        sizes = counts if fits else list(map(length, pieces))
-        yield _in_scratch(sum(sizes), len(free)), pieces, packed(sizes, order)
+
+    def plan() -> Iterator[tuple[Work, Parts, list[Span]]]:
+        counts = lengths(parts)
+        room = max(counts) if sum(counts) <= len(free) else slot_count(free, rank.size, max(counts))
+        for pieces in passes(parts, room) if room else ():
+            places = packed(lengths(pieces), order)
+            yield _in_scratch(sum(lengths(pieces)), len(free)), places, merged(places, pieces)
+
+    return once(rank, (len(free), rank.dtype, tuple(order or ())), lambda: list(plan()), parts)
 
 
 def _in_scratch(count: int, reserved: int) -> Work:
     return Work(lambda peer: peer.scratch[0:count], lambda peer: peer.scratch[reserved : len(peer.scratch)])
 
 
-def merged(dsts: Parts, srcs: Parts) -> Iterator[tuple[slice, slice]]:
+def merged(dsts: Parts, srcs: Parts) -> list[Span]:
     """The fewest moves that take each of `srcs` to its place in `dsts`, if they are taken in the order given."""
-    dst, src = dsts[0], srcs[0]
-    for next_dst, next_src in itertools.islice(zip(dsts, srcs, strict=True), 1, None):
-        if next_dst.start == dst.stop and next_src.start == src.stop:
-            dst, src = slice(dst.start, next_dst.stop), slice(src.start, next_src.stop)
-        else:
-            yield dst, src
-            dst, src = next_dst, next_src
-    yield dst, src
+    spans: list[Span] = []
+    to, of, count = dsts[0].start, srcs[0].start, 0
+    for dst, src in zip(dsts, srcs, strict=True):
+        if dst.start != to + count or src.start != of + count:
+            spans.append((to, of, count))
+            to, of, count = dst.start, src.start, 0
+        count += src.stop - src.start
+    return [*spans, (to, of, count)]
