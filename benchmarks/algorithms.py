@@ -47,13 +47,12 @@ def main() -> None:
             except rankloom.Unsupported as why:
                 print(f"{name:<28} {ranks:>4} ranks  not supported: {why}")
                 continue
-            ratio = seconds / tasks / (ring_s / ring_tasks)
-            verdict = f"target {TARGET_RATIO}x or less" + (", MISSED" if ratio > TARGET_RATIO else "")
-            print(
-                f"{name:<28} {ranks:>4} ranks {tasks:>10,} tasks {seconds:8.3f} s {seconds / tasks * 1e6:7.2f} µs a task, "
-                f"ring {ring_s / ring_tasks * 1e6:.2f}: {ratio:5.2f}x  {verdict if tasks >= FROM_TASKS else ''}".rstrip(),
-                flush=True,
-            )
+            cost_us, ring_us = seconds / tasks * 1e6, ring_s / ring_tasks * 1e6
+            line = f"{name:<28} {ranks:>4} ranks {tasks:>10,} tasks {seconds:8.3f} s"
+            if tasks >= FROM_TASKS:
+                line += f"  {cost_us:.2f} µs a task, ring {ring_us:.2f}: {cost_us / ring_us:.2f}x"
+                line += f" (target {TARGET_RATIO}x or less{', MISSED' * (cost_us > TARGET_RATIO * ring_us)})"
+            print(line, flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from rankloom.ops.algorithms import ALGORITHMS
 
 EVEN = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce", "scatter", "gather", "all_to_all")
 NAMES = [f"{collective}/{name}" for collective in EVEN for name in ALGORITHMS[collective]]
-GENERAL = [name for name in NAMES if name.split("/")[1] not in ("birs", "nvls", "switch")]
+GENERAL = [name for name in NAMES if name != "reduce_scatter/birs"]
 
 
 def on_servers(*servers, pods=None):
@@ -78,8 +78,6 @@ def test_any_ranks_count_root_and_scratch(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_type_and_reduction(name):
-    if name not in GENERAL and name != "reduce_scatter/birs":
-        pytest.skip("needs a machine of its own")
     for element, op in zip(ELEMENT_TYPES, itertools.cycle(REDUCTIONS)):
         holds(name, on_servers(0, 0, 1, 1), 70, element.name, op, root=3)
 

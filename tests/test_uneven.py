@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from mangling import survivors
 
 import rankloom
 from rankloom.ops.algorithms import ALGORITHMS
@@ -263,3 +264,20 @@ def test_a_bad_file_is_refused(text, message):
 def test_a_row_or_a_column_is_a_list():
     assert parse_counts("count\n1\n2\n3\n", "") == parse_counts("1, 2, 3", "") == [1, 2, 3]
     assert len(rankloom.run_sync("all_gather_v/ring", topology="flat:3", counts="1,2,3").outputs[0]) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("all_to_all_v/mesh", "from,a,b\na,1,2\nb,3,4\n"),
+        ("all_to_all_v/mesh", json.dumps({"send_counts": SQUARE, "recv_displacements": [[5, 0], [0, 2]]})),
+        ("all_gather_v/mesh", json.dumps([{"counts": [1, 2], "displacements": [4, 0], "size": 9}] * 2)),
+        ("batch_send_recv/pairwise", json.dumps([[["send", 1, 2]], [{"kind": "recv", "peer": 0, "count": 2}]])),
+    ],
+    ids=range(4),
+)
+def test_a_damaged_file_is_refused_or_runs(name, text):
+    def run(damaged):
+        return rankloom.run_sync(name, topology="flat:2", counts=parse_counts(damaged, "name"), data=False).ok
+
+    assert all(survivors(run, text, rounds=600))

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 
 from ...devices.errors import Unsupported
 from ...scheduler.handles import Buffer
+from ...scheduler.rows import Kind
 from ...scheduler.stream import Stream
 from ..executor import executor
+from ..links import Span, move_spans
 from ..rank import Peer, Rank
-from .work import blocks, passes, slot_count
+from .work import Parts, blocks, length, once, passes, slot_count
 
 SLOT_ALIGN_BYTES = 16 * 1024
 
@@ -23,8 +25,8 @@ class Pass:
     inbox for each pair and, with several servers, two staging slots and an inbox for the other servers' sums.
     """
 
-    def __init__(self, rank: Rank, slices: Sequence[Buffer], stride: int) -> None:
-        self.rank, self.slices, self.stride, self.count = rank, slices, stride, len(slices[0])
+    def __init__(self, rank: Rank, pieces: Parts, stride: int) -> None:
+        self.rank, self.pieces, self.stride, self.count = rank, pieces, stride, length(pieces[0])
         self.servers, self.home = rank.servers, rank.servers[rank.server]
         self.me, self.pairs = self.home.index(rank.id), len(self.home) // 2
         #: The position that each round's pair sum is for. This rank's own comes last.
@@ -34,7 +36,8 @@ class Pass:
         return self.rank.peer(self.home[position % len(self.home)])
 
     def _slot(self, peer: Peer, number: int) -> Buffer:
-        return peer.scratch[number * self.stride : number * self.stride + len(self.servers) * self.count]
+        first = number * self.stride
+        return peer.scratch[first : first + len(self.servers) * self.count]
 
     def pair_sum(self, peer: Peer, k: int) -> Buffer:
         return self._slot(peer, k)
@@ -45,16 +48,22 @@ class Pass:
     def staging(self, k: int) -> Buffer:
         return self._slot(self.rank, 2 * self.pairs + k % 2)
 
-    def server_inbox(self, peer: Peer, server: int) -> Buffer:
-        return self.for_server(self._slot(peer, 2 * self.pairs + 2), server)
+    def server_inbox(self, peer: Peer) -> Buffer:
+        return self._slot(peer, 2 * self.pairs + 2)
 
     def for_server(self, slot: Buffer, server: int) -> Buffer:
         return slot[server * self.count : (server + 1) * self.count]
 
     def gather(self, stream: Stream, slot: Buffer, position: int) -> None:
         """Copy this rank's slices for a position into a slot."""
-        for server, ranks in enumerate(self.servers):
-            stream.local_copy(self.for_server(slot, server), self.slices[ranks[position]])
+        pieces, count = self.pieces, self.count
+
+        def spans() -> list[Span]:
+            return [(server * count, pieces[ranks[position]].start, count) for server, ranks in enumerate(self.servers)]
+
+        move_spans(
+            stream, Kind.LOCAL_COPY, slot, self.rank.input, once(self.rank, (Pass.gather, position), spans, pieces)
+        )
 
 
 def add_as_tree(stream: Stream, terms: Sequence[Buffer]) -> Buffer:
@@ -79,8 +88,8 @@ def sum_in_server(rank: Rank, at: Pass) -> Buffer:
 
     for k in range(at.pairs):
         sending, copying = k > 0, k < last
-        with rank.fork([rank.stream(0)] * sending + [rank.stream(1)] * copying if last else []):
-            share = at.slices[at.home[destinations[k] ^ 1]] if alone else at.staging(k)
+        with rank.fork(rank.stream(number) for number, busy in enumerate((sending, copying)) if busy):
+            share = rank.input[at.pieces[at.home[destinations[k] ^ 1]]] if alone else at.staging(k)
             sio.write_reduce(at.pair_sum(partner, k), share)
             if sending:
                 to = at.neighbour(me + 2 * k)
@@ -101,8 +110,9 @@ def sum_across_servers(rank: Rank, at: Pass, slot: Buffer) -> Buffer:
     for step in range(1, servers):
         there = (here + step) % servers
         to, source = rank.peer(at.servers[there][at.me]), rank.peer(at.servers[here - step][at.me])
-        rank.channel(to, source).write(at.server_inbox(to, here), at.for_server(slot, there))
-    sums = [at.for_server(slot, here) if server == here else at.server_inbox(rank, server) for server in range(servers)]
+        rank.channel(to, source).write(at.for_server(at.server_inbox(to), here), at.for_server(slot, there))
+    inbox = at.server_inbox(rank) if servers > 1 else slot
+    sums = [at.for_server(slot if server == here else inbox, server) for server in range(servers)]
     return add_as_tree(rank.main, sums)
 
 
@@ -118,7 +128,8 @@ async def reduce_scatter(rank: Rank) -> None:
     room = slot_count(rank.scratch, slots * servers, rank.count)
     # A scratch too tight for the padding does without.
     stride, done = min(-(-room * servers // aligned) * aligned, len(rank.scratch) // slots), 0
-    for pieces in passes(blocks(rank.count, rank.size), room):
-        at = Pass(rank, [rank.input[piece] for piece in pieces], stride)
+    parts = blocks(rank.count, rank.size)
+    for pieces in once(rank, (Pass, room), lambda: list(passes(parts, room)), parts):
+        at = Pass(rank, pieces, stride)
         total = sum_across_servers(rank, at, sum_in_server(rank, at))
         rank.main.local_copy(rank.output[done : (done := done + at.count)], total)

@@ -13,7 +13,7 @@ Move = Callable[[Peer], tuple[Buffer, Buffer]]
 
 
 def fan_out(rank: Rank, hub: int, spokes: Sequence[int], move: Move, *, ask: bool = True) -> None:
-    """The hub writes to every spoke. It need not `ask` if they are ready when it has heard so in an earlier step."""
+    """The hub writes to every spoke. It need not `ask` whether they are ready if an earlier step has shown it."""
     if rank.id != hub:
         if ask:
             rank.main.record(rank.peer(hub).notify(("ready", rank.id)))
