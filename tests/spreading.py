@@ -1,6 +1,7 @@
 """A user's project for the tests of workers, and ways to watch it run."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -47,11 +48,15 @@ levels = [{link = "wire", within = "cluster", sharing = "port", bandwidth_gbps =
 """
 
 
-def write_project(folder):
+def project(tmp_path, monkeypatch):
+    """For a fixture. The files are named from the current folder, which a cluster's workers are not in."""
     for name, text in {"mine.py": EXECUTOR, "neighbour.py": NEIGHBOUR, "machine.toml": MACHINE}.items():
-        (folder / name).write_text(text)
-    (folder / "marks").mkdir()
-    return folder
+        (tmp_path / name).write_text(text)
+    (tmp_path / "marks").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield tmp_path
+    sys.modules.pop("neighbour", None)
 
 
 def others_that_ran(marks, caller=None):

@@ -9,8 +9,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import spreading
 import trio
-from spreading import others_that_ran, until, write_project
+from spreading import others_that_ran, until
 
 import rankloom
 from rankloom.jobs import spread_dask
@@ -21,6 +22,8 @@ from rankloom.jobs.sweep_options import SweepOptions
 
 distributed = pytest.importorskip("distributed")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+project = pytest.fixture(spreading.project)
 
 
 @pytest.fixture
@@ -47,15 +50,6 @@ def cluster(tmp_path_factory):
         for process in processes:
             process.kill()
             process.wait()
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    """Its files are named from a folder that the workers are not in."""
-    monkeypatch.chdir(write_project(tmp_path))
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    yield tmp_path
-    sys.modules.pop("neighbour", None)
 
 
 def test_results_are_the_same_though_a_worker_dies_and_then_the_scheduler(cluster, project, caplog, monkeypatch):

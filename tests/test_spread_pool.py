@@ -12,9 +12,10 @@ from pathlib import Path
 
 import psutil
 import pytest
+import spreading
 import trio
 import trio.testing
-from spreading import is_gone, others_that_ran, until, write_project
+from spreading import is_gone, others_that_ran, until
 
 import rankloom
 from rankloom.cli import invoke
@@ -30,19 +31,13 @@ from rankloom.jobs.sweep import sweep_job
 from rankloom.jobs.sweep_options import SweepOptions
 from rankloom.jobs.targets import built_in_names, find_target
 
+project = pytest.fixture(spreading.project)
+
 
 @pytest.fixture(scope="module", autouse=True)
 def no_worker_stays():
     yield
     spread_pool.stop_workers()
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_project(tmp_path))
-    monkeypatch.setattr(sys, "path", [*sys.path])
-    yield tmp_path
-    sys.modules.pop("neighbour", None)
 
 
 def shared_with_a_worker(job, target, options, marks, clock=None):
