@@ -98,7 +98,10 @@ def test_the_path_follows_a_blocking_record_to_the_wait_that_freed_it(tmp_path):
 def test_a_timeout_is_waiting():
     found = breakdown(relay, topology="flat:3", count=MEGABYTE, timeout_s=1, faults=["hang:rank=1,task=write,nth=1"])
     assert parts(found.total) == (1e6, 0, 0, 0, 0, 1e6)
-    assert [link.name for link in found.links] == ["link from rank 0 to 1"]
+    assert [(link.name, link.utilization) for link in found.links] == [
+        ("link from rank 0 to 1", pytest.approx(10 / 11))
+    ]
+    assert [use.idle_us for use in found.ranks] == [0, 11, 11] and "cover the first 11 µs" in str(found)
 
 
 @pytest.mark.parametrize("topology", ["flat:8", "a2:16", "a3:32", "h100:16", "a100:8"])

@@ -104,6 +104,11 @@ def test_an_arrow_ends_at_what_follows_the_wait(trace, tmp_path):
     ]
 
 
+def test_a_library_call_names_its_overheads(trace):
+    sleeps = [each for each in trace(run("all_reduce", topology="h100:8")) if each["name"] == "Sleep"]
+    assert {each["args"]["name"] for each in sleeps} == {"library start-up", "waiting for the host"}
+
+
 def test_every_kind_of_task_shows(trace):
     events = trace(rankloom.run_sync(every_kind, topology="a3:2", count=4))
     assert {each.get("cat") for each in events} >= {kind.name.lower() for kind in Kind} - {"activate"}

@@ -118,6 +118,14 @@ def test_clicking_dragging_and_the_controls(opened):
     page.click("#show-all")
     assert view(page) == [pytest.approx(limits) for limits in whole]
 
+    page.click("#zoom-in")
+    page.mouse.dblclick(*pixel(page, 16, 0))
+    page.locator("#timeline .xtick", has_text="30").wait_for()
+    assert view(page) == [pytest.approx(limits) for limits in whole]
+    page.locator("#timeline .legend .traces", has_text="record to wait").locator(".legendtoggle").click()
+    page.click("#zoom-in")
+    assert traces(page)["record to wait"]["visible"] == "legendonly"
+
 
 def test_many_tasks_are_cells_until_zoomed_in(opened):
     page = opened(rankloom.run_sync("all_gather/ring", topology="flat:48", count=MEGABYTE, data=False))

@@ -55,7 +55,7 @@ class LinkUse(msgspec.Struct, frozen=True):
     size_bytes: int
     #: For how long at least one task was on it.
     busy_us: float
-    #: What it carried, as a share of what it could have carried in the whole run.
+    #: What it carried, as a share of what it could have carried in `Breakdown.active_us`.
     utilization: float
 
 
@@ -76,7 +76,10 @@ class Breakdown:
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._costs = price_again(execution)
-        self._total_ps = execution.end_ps - execution.started_ps
+        last_ps = int(execution.steps["end_ps"][execution.order].max(initial=execution.started_ps))
+        self._active_ps = last_ps - execution.started_ps
+        #: The time that `links` and `ranks` cover: until the last task completed, so without a timeout after that.
+        self.active_us = self._active_ps / PS_PER_US
         self.path = critical_path(execution, self._costs)
         self.total = Parts(*_in_us(self.path.parts_ps.sum(axis=1)))
 
@@ -95,7 +98,7 @@ class Breakdown:
 
     @functools.cached_property
     def _link_use(self) -> Records:
-        return _link_use(self._execution, self._costs, self._total_ps)
+        return _link_use(self._execution, self._costs, self._active_ps)
 
     @property
     def link_count(self) -> int:
@@ -123,7 +126,7 @@ class Breakdown:
             covered_ps(ranks[chosen], start_ps[chosen], end_ps[chosen], execution.topology.size)
             for chosen in (computes | among(kinds, SIZED), computes, transfers, computes | transfers)
         )
-        columns = np.array([self._total_ps - busy_ps, compute_ps, transfer_ps, compute_ps + transfer_ps - either_ps])
+        columns = np.array([self._active_ps - busy_ps, compute_ps, transfer_ps, compute_ps + transfer_ps - either_ps])
         return [RankUse(rank, *times_us) for rank, times_us in enumerate((columns.T / PS_PER_US).tolist())]
 
     @property
@@ -132,13 +135,21 @@ class Breakdown:
         transfer_us = sum(rank.transfer_us for rank in self.ranks)
         return sum(rank.overlap_us for rank in self.ranks) / transfer_us if transfer_us else 0.0
 
+    @property
+    def caveat(self) -> str:
+        """Empty, unless the run ended later than its last completed task."""
+        late = self.active_us < self.total.time_us
+        return f"Links and ranks cover the first {format_us(self.active_us)}; no task completed after that." * late
+
     def as_json(self) -> dict[str, Any]:
         return {
-            name: msgspec.to_builtins(getattr(self, name)) for name in ("total", "lines", "links", "ranks", "hidden")
+            name: msgspec.to_builtins(getattr(self, name))
+            for name in ("total", "lines", "links", "ranks", "active_us", "hidden")
         }
 
     def __str__(self) -> str:
-        return plain("\n\n".join(filter(None, (self._path_text(), self._links_text(), self._ranks_text()))))
+        texts = (self._path_text(), self.caveat, self._links_text(), self._ranks_text())
+        return plain("\n\n".join(filter(None, texts)))
 
     def __repr__(self) -> str:
         return f"<Breakdown of {format_us(self.total.time_us)}>"
@@ -182,7 +193,7 @@ def _in_us(parts_ps: Records) -> tuple[float, float, float, float, float, float]
     return int(parts_ps.sum()) / PS_PER_US, latency, transfer, compute, contention, waiting
 
 
-def _link_use(execution: Execution, costs: Costs, total_ps: int) -> Records:
+def _link_use(execution: Execution, costs: Costs, active_ps: int) -> Records:
     """The key, bytes, busy time and utilization of each link that was used, the fullest first."""
     hops = costs.tasks["link"][costs.worked].ravel()
     used = np.flatnonzero(hops)
@@ -191,7 +202,7 @@ def _link_use(execution: Execution, costs: Costs, total_ps: int) -> Records:
     busy_ps = covered_ps(slots, start_ps, execution.steps["end_ps"][tasks], len(links))
     payload = execution.rows["amount"][tasks] * among(execution.rows["kind"][tasks], SIZED)
     sizes, kept = np.bincount(slots, payload, len(links)), np.flatnonzero(np.bincount(slots))
-    utilization = np.minimum(links["carried"][kept] / links["capacity"][kept] / max(total_ps, 1), 1).round(9)
+    utilization = np.minimum(links["carried"][kept] / links["capacity"][kept] / max(active_ps, 1), 1).round(9)
     columns = [links["key"][kept], sizes[kept], busy_ps[kept], utilization]
     return np.rec.fromarrays(columns)[np.lexsort((columns[0], -utilization))]
 

@@ -3,7 +3,11 @@
 const MOST_TRAFFIC_CELLS = 128;
 const MOST_RANK_BARS = 128;
 const still = (settings) => axis({ fixedrange: true, ...settings });
-const rankTicks = (ranks) => ({ dtick: 2 ** Math.max(Math.ceil(Math.log2(ranks / 16)), 0), showgrid: false });
+const rankTicks = (ranks) => ({
+  dtick: 2 ** Math.max(Math.ceil(Math.log2(ranks / 16)), 0),
+  showgrid: false,
+  ticklabelstandoff: 4,
+});
 
 async function draw(data) {
   const tasks = await Tasks.unpack(data.timeline);
@@ -14,9 +18,9 @@ async function draw(data) {
   }
   await Promise.all([
     ...data.cycles.map((cycle, place) => cycle && drawCycle(byId(`cycle-${place + 1}`), cycle)),
-    data.links?.length && drawLinks(data.links, data.total_us),
+    data.links?.length && drawLinks(data.links, data.active_us),
     drawTraffic(tasks),
-    data.ranks && drawRanks(data.ranks, data.total_us),
+    data.ranks && drawRanks(data.ranks, data.active_us),
   ]);
 }
 
@@ -89,7 +93,7 @@ function drawCycle(element, { waits, more }) {
   });
 }
 
-function drawLinks(links, totalUs) {
+function drawLinks(links, activeUs) {
   const y = links.map((_, place) => place);
   const hovertext = links.map(
     ({ name, size_bytes, busy_us }) =>
@@ -107,7 +111,7 @@ function drawLinks(links, totalUs) {
   });
   const busy = bar(
     "busy",
-    links.map((link) => link.busy_us / (totalUs || 1)),
+    links.map((link) => link.busy_us / (activeUs || 1)),
     COLOURS.wait,
   );
   const used = bar(
@@ -174,7 +178,7 @@ function drawTraffic(tasks) {
   });
 }
 
-function drawRanks(ranks, totalUs) {
+function drawRanks(ranks, activeUs) {
   const parts = [
     ["transfer", COLOURS.transfer, (use) => use.transfer_us - use.overlap_us],
     ["transfer and compute at once", COLOURS.reduce, (use) => use.overlap_us],
@@ -182,7 +186,7 @@ function drawRanks(ranks, totalUs) {
     [
       "local work alone",
       COLOURS.local,
-      (use) => totalUs - use.idle_us - use.transfer_us - use.compute_us + use.overlap_us,
+      (use) => activeUs - use.idle_us - use.transfer_us - use.compute_us + use.overlap_us,
     ],
     ["idle", COLOURS.wait, (use) => use.idle_us],
   ];

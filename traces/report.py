@@ -48,7 +48,7 @@ def write_report(
     }
     if times:
         links = [msgspec.structs.replace(link, name=plain(link.name)) for link in times.busiest_links(_MOST_LINKS)]
-        data |= {"links": links, "ranks": times.ranks, "total_us": times.total.time_us}
+        data |= {"links": links, "ranks": times.ranks, "active_us": times.active_us}
     write_page(path, title, body, data, ("tasks.js", "timeline.js", "report.js"))
 
 
@@ -113,7 +113,7 @@ def _links(times: Breakdown | None) -> Element | None:
     which = (
         "All links" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
     )
-    return section("Link use", f"{which}, against what each could carry in the whole run.", tag("div", id="links"))
+    return section("Link use", f"{which}, against what each could carry. {times.caveat}", tag("div", id="links"))
 
 
 def _traffic() -> Element:

@@ -8,6 +8,8 @@ import numpy as np
 from ..scheduler.execution import Execution
 from ..scheduler.findings import base_name
 from ..scheduler.handles import spell
+from ..scheduler.prices import AWAIT_HOST, START_UP
+from ..scheduler.routes import PROTOCOL_SHIFT
 from ..scheduler.rows import LAST_MOVE, NONE, PS_PER_US, WAITS, Kind, Records
 from ..scheduler.sites import Site
 from ..scheduler.state import Mark, Outcome
@@ -144,7 +146,7 @@ class Spans:
 
     @functools.cached_property
     def labels(self) -> tuple[list[str], Records]:
-        """The distinct names of signals, computations and callbacks, and each span's, or NONE."""
+        """The distinct names of signals, computations, callbacks and a protocol's sleeps, and each span's, or NONE."""
         table, (signals, places) = self.execution.table, self.signals
         names: dict[object, int] = {}
         numbers = [names.setdefault(table.signals[signal].name, len(names)) for signal in signals.tolist()]
@@ -152,6 +154,12 @@ class Spans:
         named = among(self.kinds, (Kind.COMPUTE, Kind.CALLBACK))
         labels[named] = [
             names.setdefault(table.actions[ref].name, len(names)) for ref in self.rows["ref"][named].tolist()
+        ]
+        overheads = (
+            (self.kinds == Kind.SLEEP) & (self.rows["options"] >> PROTOCOL_SHIFT != 0) & (self.rows["amount"] == 0)
+        )
+        labels[overheads] = [
+            names.setdefault(_OVERHEADS[ref], len(names)) for ref in self.rows["ref"][overheads].tolist()
         ]
         return [name if isinstance(name, str) else spell(name) for name in names], labels
 
@@ -188,5 +196,6 @@ class Spans:
         return _OUTCOMES.get(outcome) or outcome.name.lower().replace("_", " ")
 
 
+_OVERHEADS = {START_UP: "library start-up", AWAIT_HOST: "waiting for the host"}
 _OUTCOMES = {Outcome.QUEUED: "never started", Outcome.STARTED: "never completed"}
 _MARKS = {Mark.DROP: "dropped", Mark.DUPLICATE: "arrived twice", Mark.CORRUPT: "corrupted", Mark.LOST: "lost"}

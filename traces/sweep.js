@@ -32,6 +32,11 @@ function draw({ series }) {
   };
   return Promise.all([
     plot("bandwidth", ([, , gbps]) => gbps, { title: { text: "GB/s" }, rangemode: "tozero" }),
-    plot("time", ([, us]) => us, { title: { text: "µs" }, type: "log", dtick: 1, exponentformat: "none" }),
+    plot("time", ([, us]) => us, {
+      title: { text: "µs" },
+      type: "log",
+      minorloglabels: "complete",
+      exponentformat: "none",
+    }),
   ]);
 }
