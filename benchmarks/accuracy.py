@@ -70,7 +70,7 @@ STARTS = {
         "small.launch_us": 10,
         "small.host_transfer_us": 1,
         "all_to_all.launch_us": 10,
-        "all_to_all.host_us": 100,
+        "all_to_all.host_transfer_us": 1,
         "all_to_all.efficiency": 1,
     },
     "a3": {
@@ -84,7 +84,6 @@ STARTS = {
         "aiv_p2p.launch_us": 1,
         "aiv_p2p.record_us": 0.5,
         "aiv_p2p.efficiency": 1,
-        "aiv_p2p.stage_gbps": 585,
         "aicpu.launch_us": 10,
         "aicpu.host_us": 100,
         "aicpu.host_transfer_us": 1,
