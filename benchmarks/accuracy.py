@@ -60,7 +60,7 @@ STARTS = {
     "a2": {
         "device.reduce_efficiency": 0.99,
         "device.unaligned_efficiency": 0.9,
-        "device.unaligned_reduce_efficiency": 0.9,
+        "device.unaligned_reduce_gbps": 100,
         "HCCS.bandwidth_gbps": 18.3,
         "host.launch_us": 10,
         "host.host_us": 50,

@@ -1,4 +1,4 @@
-"""A machine's times, rates and efficiencies, by name, so that they can be fitted."""
+"""A machine's times, rates and efficiencies, and its library's limits, by name, so that they can be fitted."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,6 +9,7 @@ from .machine import Machine
 
 #: They price kernels, which no collective's time says anything about.
 _NOT_OF_COLLECTIVES = ("memory_gbps",)
+_LIMITS = ("max_bytes", "max_share_bytes")
 
 
 def figures_of(machine: Machine) -> dict[str, float]:
@@ -24,6 +25,22 @@ def with_figures(machine: Machine, figures: Mapping[str, float]) -> Machine:
     for name, table, key in list(_places(tables)):
         table[key] = float(figures.get(name, table[key]))
     return msgspec.convert(tables, Machine)
+
+
+def limits_of(machine: Machine) -> dict[str, int]:
+    """The sizes at which the usual algorithm changes, under names such as `usual[0].max_bytes`."""
+    rules = enumerate(machine.usual)
+    return {f"usual[{number}].{key}": size for number, rule in rules for key in _LIMITS if (size := getattr(rule, key))}
+
+
+def with_limits(machine: Machine, limits: Mapping[str, int]) -> Machine:
+    rules = (
+        msgspec.structs.replace(
+            rule, **{key: limits.get(f"usual[{number}].{key}", getattr(rule, key)) for key in _LIMITS}
+        )
+        for number, rule in enumerate(machine.usual)
+    )
+    return msgspec.structs.replace(machine, usual=tuple(rules))
 
 
 def is_time(name: str) -> bool:

@@ -56,13 +56,15 @@ class Device(Table, frozen=True, kw_only=True):
     max_tasks_per_stream: Number = 0
     #: The share of a link's rate that a transfer attains if it reduces.
     reduce_efficiency: Fraction = 1
-    #: A transfer to or from an offset that is no multiple of this (0: none) attains only these further shares.
+    #: A transfer to or from an offset that is no multiple of this (0: none) attains only this further share.
     align_bytes: Number = 0
     unaligned_efficiency: Fraction = 1
-    unaligned_reduce_efficiency: Fraction = 1
+    #: The rate at which a device adds in what such transfers bring it, from all its peers together.
+    unaligned_reduce_gbps: Figure = 0
 
     def __post_init__(self) -> None:
         _require_rates(copy_gbps=self.copy_gbps, memory_gbps=self.memory_gbps, tflops=self.tflops)
+        _require_rates(unaligned_reduce_gbps=self.unaligned_reduce_gbps)
         if self.align_bytes & (self.align_bytes - 1):
             raise UsageError(f"align_bytes is {self.align_bytes}; it must be a power of two, or 0")
 

@@ -3,13 +3,13 @@
 import fnmatch
 import importlib.util
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import trio
 
 from ..devices.errors import UsageError, unknown
-from ..devices.figures import figures_of
+from ..devices.figures import figures_of, limits_of, with_limits
 from ..devices.files import PathLike
 from ..devices.machine import Machine
 from ..devices.topology import Topology
@@ -17,7 +17,8 @@ from ..ops.collectives import collective_named
 from .blocking import block_on
 from .calibrate_options import CalibrateOptions
 from .calibration_inputs import Inputs, read_inputs
-from .calibration_results import Calibration, Figure, Point
+from .calibration_limits import fit_limits
+from .calibration_results import Calibration, Figure, Point, Status
 from .calibration_trials import Trial, queue_trial, times_us
 
 Paths = PathLike | Iterable[PathLike]
@@ -47,29 +48,37 @@ async def calibrate_job(
         trio.from_thread.check_cancelled()
         progress(done, total)
 
+    before_us = times_us(trials, start).tolist()
     fitted = await trio.to_thread.run_sync(fit, start, trials, held, between_rounds)
-    before, after = figures_of(start), figures_of(fitted.machine)
-    figures = [
-        Figure(
-            name,
-            value,
-            after.get(name, 1.0),
-            "held" if name in held else "undetermined" if name in fitted.undetermined else "determined",
-            fitted.undetermined.get(name),
-        )
-        for name, value in before.items()
-    ]
-    timed = zip(trials, times_us(trials, start).tolist(), times_us(trials, fitted.machine).tolist(), strict=True)
-    points = [
-        Point(*trial.sweep, trial.size_bytes, trial.algorithm, trial.measured_us, predicted_us, before_us)
-        for trial, before_us, predicted_us in timed
-    ]
+    machine, trials, determined = await fit_limits(fitted.machine, trials, held)
+    if limits_of(machine) != limits_of(start):
+        start_again = with_limits(start, limits_of(machine))
+        fitted = await trio.to_thread.run_sync(fit, start_again, trials, held, between_rounds)
+    undetermined = fitted.undetermined | {name: None for name in limits_of(start) if name not in determined}
+    timed = zip(trials, times_us(trials, fitted.machine).tolist(), before_us, strict=True)
+    points = [Point(*each.sweep, each.size_bytes, each.algorithm, each.measured_us, *times) for each, *times in timed]
     topology = Topology(f"{inputs.base.name} (calibrated)", fitted.machine, inputs.base.places)
+    figures = list(_figures(start, fitted.machine, held, undetermined))
     return Calibration(inputs.base.name, topology, figures, points, inputs.notes)
 
 
+def _quantities(machine: Machine) -> dict[str, float]:
+    return {**figures_of(machine), **limits_of(machine)}
+
+
+def _figures(start: Machine, fitted: Machine, held: set[str], undetermined: dict[str, str | None]) -> Iterator[Figure]:
+    after = _quantities(fitted)
+    for name, value in _quantities(start).items():
+        if name in held:
+            yield Figure(name, value, value, "held", None)
+        else:
+            # Only an efficiency can drop out of the file, by reaching its default.
+            status: Status = "undetermined" if name in undetermined else "determined"
+            yield Figure(name, value, after.get(name, 1.0), status, undetermined.get(name))
+
+
 def _held(machine: Machine, patterns: Iterable[str]) -> set[str]:
-    names, held = list(figures_of(machine)), set[str]()
+    names, held = list(_quantities(machine)), set[str]()
     for pattern in (each.strip() for given in patterns for each in str(given).split(",")):
         # A name's brackets are its own, and no pattern.
         if not (matching := fnmatch.filter(names, pattern.replace("[", "[[]"))):

@@ -17,12 +17,14 @@ LARGE_BYTES = 16 * 2**20
 #: A mean error above this says that the machine differs from the starting one in more than its figures.
 POOR_ERROR = 0.15
 
+Status = Literal["determined", "undetermined", "held"]
+
 
 class Figure(NamedTuple):
     name: str
     start: float
     fitted: float
-    status: Literal["determined", "undetermined", "held"]
+    status: Status
     #: For one that is undetermined: the figure that can stand in for it. None if the times hardly depend on it.
     trades_with: str | None
 
@@ -118,7 +120,7 @@ class Calibration:
     def _figure_lines(self) -> Iterator[str]:
         idle = [each for each in self.figures if each.status == "undetermined" and each.start == each.fitted]
         rows = [
-            (each.name, f"{each.start:g}", f"{each.fitted:g}", _verdict(each))
+            (each.name, f"{each.start:.12g}", f"{each.fitted:.12g}", _verdict(each))
             for each in self.figures
             if each not in idle
         ]

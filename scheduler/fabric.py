@@ -26,8 +26,8 @@ class Wiring(NamedTuple):
 
     def link_name(self, key: int) -> str:
         size, levels = self.topology.size, self.fabric.levels
-        if key < 2 * size:
-            return f"{('memory', 'cores')[key // size]} of rank {key % size}"
+        if key < 3 * size:
+            return f"{('memory', 'cores', 'unaligned adder')[key // size]} of rank {key % size}"
         number = int(np.argmax(np.where(levels["first_key"] <= key, levels["first_key"], -1)))
         name, width = self.topology.machine.levels[number].link, int(levels[number]["width"])
         rank, place = divmod(key - int(levels[number]["first_key"]), width or 2)
@@ -56,14 +56,16 @@ def _record(layout: np.dtype[np.void], ramps: Sequence[Ramp], **fields: float) -
 
 
 def _device(device: Device, protocol: Protocol | None, ranks: int) -> tuple[Any, ...]:
-    cost = 1 / ((protocol and protocol.efficiency) or 1)
     fields = {
         "ranks": ranks,
         "cores": device.cores,
-        "cost": cost,
-        "reduce_cost": cost / device.reduce_efficiency,
-        "unaligned_cost": cost / device.unaligned_efficiency,
-        "unaligned_reduce_cost": cost / device.reduce_efficiency / device.unaligned_reduce_efficiency,
+        "cost": 1 / ((protocol and protocol.efficiency) or 1),
+        "reduce_cost": 1 / device.reduce_efficiency,
+        "unaligned_cost": 1 / device.unaligned_efficiency,
+        # Flows are counted in bytes of a link's time, of which an unaligned reduce takes more than its own.
+        "adder_rate": _bytes_per_ps(device.unaligned_reduce_gbps)
+        / device.reduce_efficiency
+        / device.unaligned_efficiency,
         "align_mask": max(device.align_bytes - 1, 0),
         "record_ps": to_ps((protocol and protocol.record_us) or device.record_us),
         "wait_ps": to_ps(device.wait_us),
@@ -106,7 +108,7 @@ def wire(topology: Topology) -> Wiring:
     protocols = [None, *(machine.protocol(protocol.name) for protocol in machine.protocols)]
     devices = np.array([_device(machine.device, protocol, size) for protocol in protocols], DEVICE)
     levels, seats = np.zeros(len(machine.levels), LEVEL), np.zeros((len(machine.levels), size), SEAT)
-    keys = 2 * size
+    keys = 3 * size
     ports: dict[str, int] = {}
     for number, level in enumerate(machine.levels):
         taken = Counter[int]()

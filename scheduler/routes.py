@@ -1,6 +1,6 @@
 """What a task costs on a topology: the latency that it pays first, and the links that it then shares.
 
-Each link has a key: first every device's memory, then its cores, then the links of each level.
+Each link has a key: first every device's memory, its cores and its adder for unaligned reduces, then each level's links.
 """
 
 import numpy as np
@@ -13,12 +13,12 @@ from .state import Fabric, Network
 RAMPS, PROTOCOL_SHIFT = 4, 5
 
 _RAMPS = (("ramps", "i8"), ("ramp_bytes", "f8", RAMPS), ("ramp_ps", "f8", RAMPS))
-#: The device under each protocol, and first under none. A `cost` is the time that a byte takes, where 1 is the link's.
+#: The device under each protocol, and first under none. A `cost` multiplies the time that a byte takes on a link.
 #: `peer_ps` replaces a link's fixed costs, unless it is 0.
 DEVICE = np.dtype(
     [
-        *((name, "f8") for name in ("copy_rate", "transfer_rate", "stage_rate")),
-        *((name, "f8") for name in ("cost", "reduce_cost", "unaligned_cost", "unaligned_reduce_cost")),
+        *((name, "f8") for name in ("copy_rate", "transfer_rate", "stage_rate", "adder_rate")),
+        *((name, "f8") for name in ("cost", "reduce_cost", "unaligned_cost")),
         *((name, "i8") for name in ("ranks", "cores", "align_mask", "in_switch")),
         *((name, "i8") for name in ("launch_ps", "copy_latency_ps", "record_ps", "wait_ps")),
         *((name, "i8") for name in ("peer_ps", "host_ps", "host_transfer_ps")),
@@ -92,13 +92,6 @@ def _fixed_ps(device: Record, level: Record, links_own_ps: int) -> int:
 
 
 @inline
-def _byte_cost(device: Record, row: Record, reduces: bool) -> float:
-    if (row.src | row.dst) & device.align_mask:
-        return float(device.unaligned_reduce_cost if reduces else device.unaligned_cost)
-    return float(device.reduce_cost if reduces else device.cost)
-
-
-@inline
 def _limit(fabric: Fabric, network: Network, flow: Record, level: Record, src: int, dst: int, most: float) -> None:
     """Hold a flow to the `most` that one transfer attains (0: the link's rate), and slow it if a fault says so."""
     slowdown = 1.0
@@ -126,16 +119,20 @@ def route_transfer(fabric: Fabric, network: Network, stream: int, src: int, dst:
     level = fabric.levels[number]
     if size_bytes and level.rate:
         reduces = row.kind == Kind.WRITE_REDUCE or row.kind == Kind.READ_REDUCE
-        cost = _byte_cost(device, row, reduces)
-        flow.left *= cost
+        unaligned = (row.src | row.dst) & device.align_mask != 0
+        flow.left *= device.cost * (device.reduce_cost if reduces else 1) * (device.unaligned_cost if unaligned else 1)
+        by_adder = reduces and unaligned and device.adder_rate > 0
         if level.width:
             _add_hop(network, flow, level.first_key + src * level.width + fabric.seats[number, dst].place, level.rate)
         else:
             # What a switch adds up ends there, and what it copies starts there.
             if reduces or not device.in_switch:
                 _add_hop(network, flow, level.first_key + 2 * src, level.rate)
-            if not (reduces and device.in_switch):
+            # A route has no room for the adder as well as the port in, and the adder is the slower.
+            if not (by_adder or (reduces and device.in_switch)):
                 _add_hop(network, flow, level.first_key + 2 * dst + 1, level.rate)
+        if by_adder:
+            _add_hop(network, flow, 2 * device.ranks + dst, device.adder_rate)
         _limit(fabric, network, flow, level, src, dst, device.transfer_rate * device.cost)
     latency_ps = level.large_ps if 0 < level.large_bytes <= size_bytes else level.latency_ps
     return _fixed_ps(device, level, latency_ps) + ramp_ps(level, size_bytes)

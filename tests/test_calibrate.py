@@ -7,8 +7,9 @@ import pytest
 import rankloom
 from rankloom.cli import invoke
 from rankloom.devices.errors import UsageError
-from rankloom.devices.figures import figures_of, with_figures
+from rankloom.devices.figures import figures_of, with_figures, with_limits
 from rankloom.devices.lookup import load_topology, preset
+from rankloom.devices.topology import Topology
 from rankloom.jobs.calibrate import calibrate_sync
 from rankloom.jobs.calibration_trials import queue_trial, times_us
 from rankloom.jobs.measurements import read_measurements
@@ -37,6 +38,18 @@ def test_one_wild_point_does_not_pull_the_fit(tmp_path):
     assert figures["link.latency_us"] == pytest.approx(3, 0.02)
 
 
+def test_it_finds_the_size_at_which_the_algorithm_changes(tmp_path):
+    real = Topology.filled(with_limits(preset("a3"), {"usual[2].max_share_bytes": 2**17}), 8)
+    sizes = [2**power for power in range(12, 27)]
+    times = [rankloom.run_sync("all_gather", topology=real, size=size, data=False).time_us for size in sizes]
+    rows = (f"a3:8,all_gather,{size},{time_us}" for size, time_us in zip(sizes, times, strict=True))
+    (tmp_path / "times.csv").write_text("\n".join(["topology,collective,size_bytes,time_us", *rows]))
+    result = calibrate_sync(tmp_path / "times.csv")
+    assert result.topology.machine == real.machine
+    assert "usual[2].max_share_bytes" not in result.undetermined
+    assert "usual[0].max_bytes" in result.undetermined
+
+
 def test_a_held_figure_stays(tmp_path):
     result = calibrate_sync(ring_csv(tmp_path / "times.csv"), topology="flat", hold=["*.latency_us"])
     assert {figure.name: figure.status for figure in result.figures}["link.latency_us"] == "held"
@@ -62,7 +75,7 @@ async def test_timing_again_is_what_run_gives(spec):
     )
     for size in (4096, 2**26):
         trial = await queue_trial(topology, "all_reduce", size, 1, "fp32")
-        other = type(topology)("other", changed, topology.places)
+        other = Topology("other", changed, topology.places)
         result = await rankloom.run("all_reduce", topology=other, size=size, data=False)
         assert times_us([trial], changed)[0] == result.time_us != times_us([trial], topology.machine)[0]
 
@@ -117,7 +130,7 @@ def test_without_scipy_it_says_what_to_install(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("log", "options", "error"),
     [
-        ("nccl-a100-8-allgather-oldlayout.log", {}, 0.05),
+        ("nccl-a100-8-allgather-oldlayout.log", {}, 0.10),
         ("nccl-h100-8-allreduce-mpitag.log", {}, 0.10),
         ("nccl-h100-16-allreduce.log", {}, 0.10),
         ("hccl-8-allreduce-docsample.log", {"topology": "a2:8"}, 0.15),

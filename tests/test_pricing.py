@@ -42,13 +42,16 @@ def test_ramps_grow_with_the_size_and_then_stay(count, expected_us):
 
 
 @pytest.mark.parametrize(
-    ("first", "reduce", "expected_us"), [(128, False, 1), (128, True, 2), (64, False, 4), (64, True, 20)]
+    ("first", "reduce", "expected_us"), [(128, False, 1), (128, True, 2), (64, False, 4), (64, True, 10)]
 )
 def test_reducing_and_unaligned_transfers_are_slower(first, reduce, expected_us):
-    device = (
-        "reduce_efficiency = 0.5\nalign_bytes = 128\nunaligned_efficiency = 0.25\nunaligned_reduce_efficiency = 0.1"
-    )
+    device = "reduce_efficiency = 0.5\nalign_bytes = 128\nunaligned_efficiency = 0.25\nunaligned_reduce_gbps = 0.1"
     assert time_us(one_write, machine(device=device), params={"first": first, "reduce": reduce}) == expected_us
+
+
+def test_unaligned_reduces_into_one_device_share_its_adder():
+    topology = machine(4, "align_bytes = 128\nunaligned_reduce_gbps = 0.1", protocol="", algorithm="inline_mesh")
+    assert time_us("reduce_scatter", topology) == 3 * 10
 
 
 @pytest.mark.parametrize(
