@@ -46,3 +46,7 @@ from .scheduler.hosts import StreamError as StreamError
 from .scheduler.stream import Stream as Stream
 from .testing import assert_finding as assert_finding
 from .testing import assert_ok as assert_ok
+from .jobs.calibrate import calibrate as calibrate
+from .jobs.calibrate import calibrate_sync as calibrate_sync
+from .jobs.calibration_results import Calibration as Calibration
+from .jobs.cluster_group import ClusterGroup as ClusterGroup

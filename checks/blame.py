@@ -71,7 +71,8 @@ def _victims(graph: WaitGraph) -> dict[Cause, set[int]]:
     for cause in causes:
         # One signal too few or too many shifts all later pairings, so that others are lost in its wake.
         earlier = upset or next((each for each in causes if each.root == Root.MISSING), None)
-        claim(earlier if earlier and cause.root == Root.LOST else cause, list(before[cause]))
+        miscounted = upset and cause.root == Root.MISSING and execution.kind(cause.tasks[0]) == Kind.WAIT_FLAG
+        claim(earlier if earlier and (cause.root == Root.LOST or miscounted) else cause, list(before[cause]))
     for task in list(left):
         if task in left:
             cycle = _cycle(graph, task)

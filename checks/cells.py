@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..devices.errors import UsageError
 from ..scheduler.execution import Execution
-from ..scheduler.rows import LAST_MOVE, Records
+from ..scheduler.rows import LAST_MOVE, OFFSET_BITS, Records
 from .cutting import ACCESS, list_accesses, renumber
 
 
@@ -31,5 +32,7 @@ def cut(execution: Execution) -> Cells:
     buffers = [buffer for launch in execution.launches for buffer in (launch.input, launch.output, launch.scratch)]
     ends = [address for buffer in buffers for address in (buffer.address, buffer.address + buffer.size_bytes)]
     edges, cells = np.unique(np.concatenate((met, np.array(ends, np.int64))), return_inverse=True)
+    if edges[-1] >> OFFSET_BITS >= max(len(execution.table.regions), 1):
+        raise UsageError("a task uses a buffer from another run")
     renumber(accesses, cells)
     return Cells(edges, starts, accesses, first)

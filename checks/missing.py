@@ -5,12 +5,14 @@ from collections import Counter
 import numpy as np
 
 from ..scheduler.execution import Execution
-from ..scheduler.rows import Kind, Records
+from ..scheduler.rows import NONE, Kind, Records
 from .causes import origin
 
 
 def blame_for_missing(execution: Execution, wait: int, senders: set[int]) -> int | None:
     """`senders` are the ranks that do record on the wait's signal."""
+    if execution.kind(wait) == Kind.WAIT_FLAG and _wants_too_much(execution, wait):
+        return None
     if execution.kind(wait) != Kind.WAIT or len(senders) > 1:
         return next(iter(senders)) if len(senders) == 1 else None
     if _Census not in execution.studies:
@@ -23,6 +25,19 @@ def blame_for_missing(execution: Execution, wait: int, senders: set[int]) -> int
         census.absentees[key] = census.absentee(key)
     absentee = census.absentees[key]
     return census.deserter if absentee is None else absentee
+
+
+def _wants_too_much(execution: Execution, wait: int) -> bool:
+    """Whether the value comes from the waiter's own flag, and no other rank has come to want as much at that line."""
+    rows, values = execution.rows, execution.timeline.state.values[: len(execution.rows)]
+    if rows[wait]["src"] == NONE:
+        return False
+    if _wants_too_much not in execution.studies:
+        waits = np.flatnonzero(rows["kind"] == Kind.WAIT_FLAG)
+        ranks = execution.stream_ranks[rows["stream"][waits]]
+        wanted = {*zip(rows["site"][waits].tolist(), values[waits].tolist(), ranks.tolist(), strict=True)}
+        execution.studies[_wants_too_much] = Counter(each[:2] for each in wanted)
+    return bool(execution.studies[_wants_too_much][rows[wait]["site"], values[wait]] < 2)
 
 
 class _Census:

@@ -20,7 +20,7 @@ from ..scheduler.injection import Injection
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
 from .cases import Case
 from .inputs import generated
-from .log import log
+from .log import log, watcher
 
 
 class Performance(NamedTuple):
@@ -76,7 +76,7 @@ async def perform_on(
 ) -> Performance:
     """As `perform`, after whatever the stage's cluster has done so far."""
     cluster, first_task, started_ps = stage.cluster, len(stage.cluster.table), stage.cluster.timeline.now_ps
-    stage.judges, stage.notes = [], []
+    stage.judges, stage.notes, cluster.on_progress = [], [], watcher.get()
     injection, holds = Injection(cluster, map(parse_fault, replay.faults)), Holds(cluster, replay)
     hosts, inputs = [Host(rank) for rank in range(case.topology.size)], inputs or generated(case.shapes[0].element)
     team = stage.teams(case.executor.collective, case.shapes, case.scratch_bytes)
@@ -89,6 +89,7 @@ async def perform_on(
         replay = msgspec.structs.replace(replay, launches=if_remembers)
     log("running", tasks=len(cluster.table) - first_task)
     await cluster.settle()
+    cluster.on_progress("judging", 0, 0)
     log("judging", time_us=cluster.now_us)
     injection.finish(complete=not any(host.error for host in hosts))
     if not any(host.error for host in hosts):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..devices.errors import UsageError
 from ..scheduler.handles import Buffer
-from ..scheduler.rows import NONE, ROW, Kind, pack_signal
+from ..scheduler.rows import NONE, ROW, Kind, pack_record_and_wait
 from ..scheduler.stream import Stream
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _WRITE, _WRITE_REDUCE, _RECORD, _WAIT = map(int, (Kind.WRITE, Kind.WRITE_REDUCE, Kind.RECORD, Kind.WAIT))
 _OPERANDS = struct.Struct("qqq")  # the end of a row
 _pack_operands, _OPERAND_BYTES, _ROW_BYTES = _OPERANDS.pack, _OPERANDS.size, ROW.itemsize
+_NOTHING_YET: tuple[int, object, bytes, bytes] = (NONE, None, b"", b"")
 
 
 class Channel:
@@ -25,7 +26,7 @@ class Channel:
     any number of writes, or none: that is how a rank that only receives uses it.
     """
 
-    __slots__ = ("_closing", "_last", "_opening", "_to", "stream")
+    __slots__ = ("_closing", "_last", "_opening", "_site", "_to", "stream")
 
     def __init__(self, me: "Peer", to: "Peer | None", source: "Peer | None", stream: Stream, name: Hashable) -> None:
         ready, data = ("ready", "data") if name is None else (("ready", name), ("data", name))
@@ -42,13 +43,14 @@ class Channel:
         except AttributeError:
             raise UsageError("a channel joins peers, such as rank.peer(1), not their numbers") from None
         self._opening, self._closing = (announce, await_ready), (deliver, await_data)
-        self._last: tuple[int, int, object, bytes, bytes] = (NONE, NONE, None, b"", b"")
+        self._site, self._last = NONE, _NOTHING_YET
 
-    def _signals(self, site: int, record: int, wait: int) -> bytes:
-        stream = self.stream.id
-        return (b"" if record == NONE else pack_signal(_RECORD, stream, site, record, NONE)) + (
-            b"" if wait == NONE else pack_signal(_WAIT, stream, site, wait, NONE)
-        )
+    def _signals(self, site: int, notifies: tuple[int, int]) -> bytes:
+        (record, wait), stream = notifies, self.stream.id
+        both = pack_record_and_wait(_RECORD, stream, site, record, NONE, _WAIT, stream, site, wait, NONE)
+        if record != NONE and wait != NONE:
+            return both
+        return both[_ROW_BYTES if record == NONE else 0 : _ROW_BYTES if wait == NONE else None]
 
     def write(self, dst: Buffer, src: Buffer) -> None:
         self.transfer(self.stream.table.here(), _WRITE, dst, src)
@@ -58,42 +60,40 @@ class Channel:
 
     def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:
         stream = self.stream
-        last_site, last_kind, element, head, closing = self._last
-        try:
+        if site == self._site:
             # In a loop, all but the addresses and the size is as it was the last time round.
-            if (
-                site == last_site
-                and kind == last_kind
-                and dst.count == src.count
-                and dst.element is element is src.element
-                and dst.rank == self._to
-                and src.rank == stream.rank
-            ):
-                stream.table.tail += (
-                    head + _pack_operands(dst.address, src.address, src.count * src.item_bytes) + closing
-                )
-                return
-        except AttributeError:
-            pass
+            last_kind, element, head, closing = self._last
+            try:
+                if (
+                    kind == last_kind
+                    and dst.count == src.count
+                    and dst.element is element is src.element
+                    and dst.rank == self._to
+                    and src.rank == stream.rank
+                ):
+                    operands = _pack_operands(dst.address, src.address, src.count * src.item_bytes)
+                    stream.table.tail += head + operands + closing
+                    return
+            except AttributeError:
+                pass
         if type(dst) is Buffer and dst.rank != self._to:
             raise UsageError(f"this channel does not write to rank {dst.rank}, so it cannot guard {dst}")
-        tail, opening, closing = (
-            stream.table.tail,
-            self._signals(site, *self._opening),
-            self._signals(site, *self._closing),
-        )
-        tail += opening
+        tail, closing = stream.table.tail, self._signals(site, self._closing)
+        start = len(tail)
+        tail += self._signals(site, self._opening)
         stream.move(site, kind, dst, src, stream.op, 0)
-        if self._to != stream.rank:
-            self._last = site, kind, src.element, bytes(tail[-len(opening) - _ROW_BYTES : -_OPERAND_BYTES]), closing
+        if site == self._site and self._to != stream.rank:
+            self._last = kind, src.element, bytes(tail[start:-_OPERAND_BYTES]), closing
+        else:
+            self._site, self._last = site, _NOTHING_YET
         tail += closing
 
     def __enter__(self) -> Stream:
         table = self.stream.table
-        table.tail.extend(self._signals(table.here(), *self._opening))
+        table.tail.extend(self._signals(table.here(), self._opening))
         return self.stream
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:
             table = self.stream.table
-            table.tail.extend(self._signals(table.here(), *self._closing))
+            table.tail.extend(self._signals(table.here(), self._closing))

@@ -1,7 +1,7 @@
 """Fork and join of sub streams."""
 
 from ..devices.errors import UsageError
-from ..scheduler.rows import NONE, Kind, pack_signal
+from ..scheduler.rows import NONE, Kind, pack_record_and_wait
 from ..scheduler.stream import Stream
 from .resources import Notifies
 
@@ -15,15 +15,21 @@ class Fork:
         for sub in subs:
             if not isinstance(sub, Stream) or sub.rank != main.rank or sub is main:
                 raise UsageError(f"fork takes sub streams of rank {main.rank}, not {sub!r}")
+        if len(set(subs)) < len(subs):
+            raise UsageError("fork takes each sub stream once")
         self._site, self._main, self._subs, self._notifies = site, main, subs, notifies
 
     def _signal(self, name: str, forking: bool) -> None:
-        table, site, main = self._main.table, self._site, self._main.id
-        for sub in self._subs:
-            notify = self._notifies[name, table.stream_numbers[sub.id] - 1].id
-            first, second = (main, sub.id) if forking else (sub.id, main)
-            table.tail.extend(pack_signal(_RECORD, first, site, notify, NONE))
-            table.tail.extend(pack_signal(_WAIT, second, site, notify, NONE))
+        table, site, main, subs = self._main.table, self._site, self._main.id, [sub.id for sub in self._subs]
+        numbers = table.stream_numbers
+        notifies = self._notifies.many([(name, numbers[sub] - 1) for sub in subs])
+        senders, waiters = ([main] * len(subs), subs) if forking else (subs, [main] * len(subs))
+        table.tail += b"".join(
+            [
+                pack_record_and_wait(_RECORD, sender, site, notify.id, NONE, _WAIT, waiter, site, notify.id, NONE)
+                for sender, waiter, notify in zip(senders, waiters, notifies, strict=True)
+            ]
+        )
 
     def __enter__(self) -> list[Stream]:
         self._signal("fork", forking=True)

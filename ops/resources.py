@@ -1,7 +1,9 @@
 """What a rank keeps from one launch to the next: streams, notifies and windows, each made on first use."""
 
-import operator
-from collections.abc import Callable, Hashable
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+import numpy as np
 
 from ..devices.elements import ElementType
 from ..devices.errors import UsageError
@@ -9,6 +11,8 @@ from ..scheduler.cluster import Cluster
 from ..scheduler.handles import Buffer, Event, Notify, spell
 from ..scheduler.stream import Stream
 from ..scheduler.table import FIRST_EXTRA_STREAM, TaskTable
+
+_WHOLE = (int, np.integer)
 
 
 class Notifies(dict[Hashable, Notify]):
@@ -20,6 +24,13 @@ class Notifies(dict[Hashable, Notify]):
     def __missing__(self, name: Hashable) -> Notify:
         notify = self[name] = self._table.add_signal(Notify, self._rank, (self._scope, name) if self._scope else name)
         return notify
+
+    def many(self, names: Sequence[Hashable]) -> Iterator[Notify]:
+        """The notifies of distinct names, made together."""
+        new = list(itertools.filterfalse(self.__contains__, names))
+        scoped = [(self._scope, name) for name in new] if self._scope else new
+        self.update(zip(new, self._table.add_notifies(self._rank, scoped), strict=True))
+        return map(self.__getitem__, names)
 
 
 class Resources:
@@ -41,9 +52,9 @@ class Resources:
     def sub(self, number: int) -> Stream:
         stream = self.subs.get(number)
         if stream is None:
-            if not hasattr(number, "__index__") or not 0 <= number < FIRST_EXTRA_STREAM - 1:
+            if not isinstance(number, _WHOLE) or not 0 <= number < FIRST_EXTRA_STREAM - 1:
                 raise UsageError(f"sub streams are numbered from 0, and {number!r} is not such a number")
-            number = operator.index(number)
+            number = int(number)
             stream = self._make_sub(number) if self._make_sub else Stream(self.cluster, self.rank, number + 1, True)
             stream.op = self.main.op
             self.subs[number] = stream

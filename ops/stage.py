@@ -57,6 +57,8 @@ class Team:
         self.peers = {id: Peer(self, id, resources, buffers) for id, (resources, buffers) in enumerate(members)}
         ranks = tuple(resources.rank for resources, _ in members)
         parts, op = stage.claim_of(collective, shape), reduction_code(shape.op)
+        if collective.judge and collective.judge not in stage.judges:
+            stage.judges.append(collective.judge)
         self.operation = Operation(collective.name or "executor", ranks, parts, shape.element, op, not shape.in_place)
 
     def begin(self, id: int, site: int, load_input: Callable[[np.ndarray], None] | None = None) -> Launch:

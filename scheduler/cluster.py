@@ -1,5 +1,6 @@
 """The scheduler: a table, its timeline, and the Trio task that moves time when every host is waiting."""
 
+import collections
 import contextlib
 import functools
 import heapq
@@ -25,6 +26,7 @@ from .table import HostWait, TaskTable
 from .timeline import DEFAULT_TIMEOUT_S, Timeline
 
 Body = Callable[[], Awaitable[object]]
+_HOSTS_PER_TURN = 16
 _HOW_IT_STOPPED = {Outcome.FAILED: "failed", Outcome.TIMED_OUT: "timed out", Outcome.KILLED: "died with its rank"}
 
 
@@ -63,6 +65,8 @@ class Cluster:
         #: Each rank's activated sub streams.
         self.activated: list[set[Stream]] = [set() for _ in range(topology.size)]
         self.on_failure: list[Callable[[TaskFailure], object]] = []
+        #: Told now and then, in long work, what is being done, how much is done and how much there is.
+        self.on_progress: Callable[[str, int, int], None] = lambda what, done, total: None
         #: What to do when a task marked WATCH completes.
         self.on_completion: dict[int, list[Callable[[], None]]] = {}
         #: What a task's function raised.
@@ -114,23 +118,26 @@ class Cluster:
 
     async def serve(self, jobs: Sequence[tuple[Host, Body]]) -> None:
         """Run bodies as hosts, started in order, to their ends. A UsageError is raised; others stay on their host."""
-        waiting, refusals = iter(jobs), list[UsageError]()
+        waiting, refusals = collections.deque(jobs), list[UsageError]()
 
         async def serve_next() -> None:
             # Trio starts these tasks in any order, so each takes its job only when it runs.
-            host, body = next(waiting)
-            if refusals:
-                return self.hosts.leave()
-            if host.rank is not None:
-                trio.lowlevel.current_task().name = f"rank {host.rank}'s executor"
-            await self.hosts.serve(host, body)
-            if isinstance(host.error, UsageError):
-                refusals.append(host.error)
-                nursery.cancel_scope.cancel()
+            if not refusals:
+                host, body = waiting.popleft()
+                if host.rank is not None:
+                    trio.lowlevel.current_task().name = f"rank {host.rank}'s executor"
+                await self.hosts.serve(host, body, delegation)
+                if isinstance(host.error, UsageError):
+                    refusals.append(host.error)
+                    nursery.cancel_scope.cancel()
 
-        with self.hosts.delegating(len(jobs)):
+        with self.hosts.delegating(len(jobs)) as delegation:
             async with trio.open_nursery() as nursery:
-                for _ in jobs:
+                for started in range(len(jobs)):
+                    # Executors seldom await, so this is where other tasks, and cancellation, get their turn.
+                    if started and started % _HOSTS_PER_TURN == 0:
+                        self.on_progress("queueing", started, len(jobs))
+                        await trio.lowlevel.checkpoint()
                     nursery.start_soon(serve_next)
         if refusals:
             raise refusals[0]
@@ -214,6 +221,7 @@ class Cluster:
                 self._hear(task, jobs)
             await self.lives.carry_out(jobs)
             if pause == Pause.BUDGET:
+                self.on_progress("running", len(self.timeline.order), len(self.table))
                 await trio.lowlevel.checkpoint()
             elif pause == Pause.REACHED:
                 heapq.heappop(self._alarms)[2]()

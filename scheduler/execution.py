@@ -45,13 +45,18 @@ class Execution:
         self.queries = cluster.queries
         #: What checks have worked out about this execution, and may need again.
         self.studies: dict[object, Any] = {}
-        order = cluster.timeline.order
-        #: The tasks that completed, in the order in which they took effect.
-        self.order: Records = order[order >= first_task] if first_task else order
+        self._all_order = cluster.timeline.order
         self.stream_ranks: Records = np.array(self.table.stream_ranks, np.int32)
         self.stream_queuers: Records = self.stream_ranks.copy()
         self.stream_queuers[list(self.table.stream_queuers)] = list(self.table.stream_queuers.values())
-        self.launches = [launch for launch in self.table.launches if launch.begin >= first_task]
+        launches = self.table.launches
+        self.launches = launches[bisect.bisect_left(launches, first_task, key=lambda launch: launch.begin) :]
+
+    @functools.cached_property
+    def order(self) -> Records:
+        """The tasks that completed, in the order in which they took effect."""
+        order = self._all_order
+        return order[order >= self.first_task] if self.first_task else order
 
     @property
     def finished(self) -> bool:

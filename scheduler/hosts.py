@@ -44,6 +44,13 @@ class Waiter(msgspec.Struct, eq=False):
     error: Exception | None = None
 
 
+class Delegation(msgspec.Struct):
+    """Hosts that were expected together."""
+
+    unstarted: int
+    unended: int
+
+
 class Hosts:
     def __init__(self) -> None:
         self.waiters: dict[Waiter, None] = {}
@@ -63,28 +70,32 @@ class Hosts:
         self._running += count
 
     @contextlib.contextmanager
-    def delegating(self, count: int) -> Iterator[None]:
-        """Expect hosts that the caller will wait for. If it is a host itself, it does not count as running."""
-        caller = self.current is not None
-        self._running += count - caller
+    def delegating(self, count: int) -> Iterator[Delegation]:
+        """Expect hosts that the caller will wait for. If it is a host itself, it rests until the last has ended."""
+        caller, delegation = self.current is not None, Delegation(count, count)
+        self._running += count - (caller and count > 0)
         try:
-            yield
+            yield delegation
         finally:
-            self._running += caller
+            # Those that never started leave now. The last to end has kept its place, for the caller to go on in.
+            self._leave(delegation.unstarted + (delegation.unended == 0) * (count > 0) - (caller and count > 0))
 
-    async def serve(self, host: Host, body: Callable[[], Awaitable[object]]) -> None:
+    async def serve(self, host: Host, body: Callable[[], Awaitable[object]], of: Delegation | None = None) -> None:
         """Run an expected host to its end, and keep what it raises."""
         self._current.set(host)
+        if of:
+            of.unstarted -= 1
         try:
             await body()
         except Exception as error:
             host.error = sole(error)
         finally:
-            self.leave()
+            if of:
+                of.unended -= 1
+            self._leave(0 if of and not of.unended else 1)
 
-    def leave(self) -> None:
-        """One host fewer is running."""
-        self._running -= 1
+    def _leave(self, count: int) -> None:
+        self._running -= count
         self._change.unpark()
 
     async def park(self, stream: int, task: int, *, outsider: bool, then: Callable[[Waiter], None] | None) -> None:

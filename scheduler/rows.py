@@ -100,6 +100,7 @@ ROW = np.dtype(
 pack_row = struct.Struct("BBBBiiiqqq").pack
 #: Takes kind, stream, site, ref and amount.
 pack_signal = struct.Struct("B3xiii16xq").pack
+pack_record_and_wait = struct.Struct("B3xiii16xq" * 2).pack
 
 #: Memory that a task touches besides the operands of a move.
 TOUCH = np.dtype([("task", "i8"), ("address", "i8"), ("size_bytes", "i8"), ("mode", "i8")], align=True)

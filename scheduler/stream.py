@@ -304,10 +304,12 @@ class Stream:
 
     def clear(self) -> None:
         """Drop the tasks that have not started. A failed stream can run again afterwards."""
+        self.cluster.order_dependent.append((self.table.here(), "a clear drops whatever has not started"))
         self.cluster.lives.clear(self)
 
     def abort(self) -> None:
         """Clear, end the running task, fail whoever is in `synchronize`, and call the abort callbacks."""
+        self.cluster.order_dependent.append((self.table.here(), "an abort ends whatever has not completed"))
         self.cluster.lives.abort(self)
 
     async def destroy(self, *, force: bool = False) -> None:

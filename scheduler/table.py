@@ -2,10 +2,11 @@
 
 import array
 import bisect
+import itertools
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import msgspec
 import numpy as np
@@ -109,15 +110,20 @@ class TaskTable:
     def rows(self) -> Records:
         self._frame = None  # it refers back to the table
         if self.tail:
-            first, count = self._stored_count, len(self)
-            new, self.tail = np.frombuffer(self.tail, ROW), bytearray()
+            self._store(np.frombuffer(self.tail, ROW))
+        return self._stored[: self._stored_count]
+
+    def _store(self, *batches: Records) -> None:
+        """Move rows into the array. The first batch is the tail."""
+        self.tail = bytearray()
+        for new in batches:
+            first, count = self._stored_count, self._stored_count + len(new)
             if first:
                 self._stored = grown(self._stored, count)
-                self._stored[first:count] = new
+                self._stored[first:count].view(np.uint8)[:] = new.view(np.uint8)  # records would go field by field
             else:
                 self._stored = new
             self._stored_count, self._room_bytes = count, (MAX_TASKS - count) * _ROW_BYTES
-        return self._stored[: self._stored_count]
 
     @property
     def touches(self) -> Records:
@@ -151,7 +157,10 @@ class TaskTable:
             touches = touches.copy()
             touches["task"] += len(self)
             self._touches.frombytes(touches.tobytes())
-        self.tail.extend(rows.view(np.uint8).data)
+        if self._stored_count:
+            self._store(np.frombuffer(self.tail, ROW), rows)
+        else:
+            self.tail.extend(rows.view(np.uint8).data)
 
     def add_region(self, rank: int, name: str, count: int, element: ElementType, *, zeroed: bool = False) -> Buffer:
         if isinstance(count, bool) or not isinstance(count, int | np.integer) or count < 0:
@@ -173,13 +182,26 @@ class TaskTable:
 
     def add_signal(self, kind: type[Named], rank: int, name: Hashable) -> Named:
         if kind is Notify:
-            if not self._notifies_left[rank]:
-                raise self._over_limit(rank, "notifies", self.topology.machine.device.max_notifies or MAX_TASKS)
             self._notifies_left[rank] -= 1
+            if self._notifies_left[rank] < 0:
+                self._refuse_notifies(rank, 1)
         signal = kind(len(self.signals), rank, name)
         self.signals.append(signal)
         self.signal_ranks.append(rank)
         return signal
+
+    def add_notifies(self, rank: int, names: Sequence[Hashable]) -> list[Notify]:
+        self._notifies_left[rank] -= len(names)
+        if self._notifies_left[rank] < 0:
+            self._refuse_notifies(rank, len(names))
+        notifies = list(map(Notify, itertools.count(len(self.signals)), itertools.repeat(rank), names))
+        self.signals += notifies
+        self.signal_ranks += array.array("i", [rank]) * len(names)
+        return notifies
+
+    def _refuse_notifies(self, rank: int, count: int) -> NoReturn:
+        self._notifies_left[rank] += count
+        raise self._over_limit(rank, "notifies", self.topology.machine.device.max_notifies or MAX_TASKS)
 
     def flag_at(self, buffer: Buffer) -> Flag:
         """The flag that a one-element slice of an integer window stands for."""
@@ -233,7 +255,8 @@ def grown(records: Records, size: int) -> Records:
     """`records`, or a longer copy that ends in zeros, with room for `size` of them."""
     if size <= len(records):
         return records
-    larger = np.zeros(max(size, 2 * len(records)), records.dtype)
+    # Room that is never touched costs nothing, and copying does.
+    larger = np.zeros(max(size, (8 if records.nbytes < 2**28 else 2) * len(records)), records.dtype)
     if len(records):
         larger.view(np.uint8)[: records.nbytes] = records.view(np.uint8)
     return larger

@@ -4,7 +4,7 @@ import sys
 from ..devices.files import plain, require_writable
 from ..jobs import values
 from ..jobs.options import RunOptions
-from .arguments import Parser, options_from, quiet_stdout, show
+from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
 
 
 def configure(parser: Parser) -> None:
@@ -28,7 +28,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..jobs.blocking import block_on
     from ..jobs.run import run_job
 
-    with quiet_stdout(arguments):
+    with quiet_stdout(arguments), progress_bar("running"):
         result = block_on(lambda: run_job(arguments.target, options))
     if arguments.trace:
         result.write_trace(arguments.trace, ranks=ranks, arrows=arrows)
