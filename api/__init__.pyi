@@ -8,6 +8,10 @@ from .functions import check as check
 from .functions import check_sync as check_sync
 from .functions import run as run
 from .functions import run_sync as run_sync
+from .jobs.calibrate import calibrate as calibrate
+from .jobs.calibrate import calibrate_sync as calibrate_sync
+from .jobs.calibration_results import Calibration as Calibration
+from .jobs.cluster_group import ClusterGroup as ClusterGroup
 from .jobs.fused import all_gather_add as all_gather_add
 from .jobs.fused import all_gather_add_sync as all_gather_add_sync
 from .jobs.fused import mega_moe as mega_moe
@@ -46,7 +50,3 @@ from .scheduler.hosts import StreamError as StreamError
 from .scheduler.stream import Stream as Stream
 from .testing import assert_finding as assert_finding
 from .testing import assert_ok as assert_ok
-from .jobs.calibrate import calibrate as calibrate
-from .jobs.calibrate import calibrate_sync as calibrate_sync
-from .jobs.calibration_results import Calibration as Calibration
-from .jobs.cluster_group import ClusterGroup as ClusterGroup

@@ -48,32 +48,23 @@ class Referee:
 
         Time stands still from the call until the caller next waits, except while the bodies themselves wait.
         """
-        running, size = self._cluster.hosts, len(bodies)
-        started = ended = 0
+        size, started = len(bodies), 0
 
         async def counted(body: Body) -> None:
-            nonlocal started, ended
+            nonlocal started
             if (started := started + 1) == size:
                 self._turn.release()
-            try:
-                await body()
-            finally:
-                if (ended := ended + 1) == size:
-                    running.expect(1)
+            await body()
 
-        running.expect(1)
-        try:
+        with self._cluster.hosts.holding():
             await self._turn.acquire()
-        finally:
-            running.leave()
         try:
             flight = self.take_off()
-            await self._cluster.serve(list(zip(hosts, (functools.partial(counted, each) for each in bodies), strict=True)))
+            jobs = zip(hosts, (functools.partial(counted, each) for each in bodies), strict=True)
+            await self._cluster.serve(list(jobs))
         finally:
             if started < size:
                 self._turn.release()
-            if ended == size:
-                running.leave()
         return flight
 
     async def land(

@@ -70,6 +70,15 @@ class Hosts:
         self._running += count
 
     @contextlib.contextmanager
+    def holding(self) -> Iterator[None]:
+        """Hold time still for the length of the block."""
+        self._running += 1
+        try:
+            yield
+        finally:
+            self._leave(1)
+
+    @contextlib.contextmanager
     def delegating(self, count: int) -> Iterator[Delegation]:
         """Expect hosts that the caller will wait for. If it is a host itself, it rests until the last has ended."""
         caller, delegation = self.current is not None, Delegation(count, count)

@@ -1,6 +1,6 @@
 """What a task costs on a topology: the latency that it pays first, and the links that it then shares.
 
-Each link has a key: first every device's memory, its cores and its adder for unaligned reduces, then each level's links.
+Each link has a key: first every device's memory, cores and adder for unaligned reduces, then each level's links.
 """
 
 import numpy as np

@@ -102,7 +102,7 @@ def _critical_path(times: Breakdown) -> Element:
     ]
     if rest := times.lines[_MOST_LINES:]:
         rows.append(row(tag("td", f"{len(rest):,} more lines"), Parts.sum(rest)))
-    heading = ["line", "time", *(tag("span", tag(f"i.key.{part}"), part) for part in PARTS), ""]
+    heading: list[Element | str] = ["line", "time", *(tag("span", tag(f"i.key.{part}"), part) for part in PARTS), ""]
     about = "The chain of tasks that decides the total, by the line that queued them."
     return section("Critical path", about, table(heading, [*rows, row(tag("td", tag("b", "total")), times.total)]))
 

@@ -92,7 +92,9 @@ def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
             from rich.console import Console
             from rich.progress import Progress
 
-            progress = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+            progress = stack.enter_context(
+                Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            )
             return progress, progress.add_task(what)
 
         def draw(doing: str, done: int, total: int) -> None:
