@@ -5,6 +5,7 @@
     rankloom check examples/training_step.py
 
 The 64 ranks are 4 pipeline stages of one server each; a stage is 2 replicas of 8 tensor-parallel ranks.
+With overlap=false, nothing is computed while the gradients are averaged.
 """
 
 import rankloom
@@ -36,37 +37,44 @@ async def training_step(
     data = rank.group(range(stage * per_stage + shard, (stage + 1) * per_stage, tensor_size), "data")
     pipeline = rank.group(range(rank.id % per_stage, rank.size, per_stage), "pipeline")
 
-    blocks = [(name, size // tensor_size) for _ in range(layers // stages) for name, size in BLOCKS.items()]
-    weights = [rank.alloc(size, name="weights") for _, size in blocks]
-    gradients = [rank.alloc(size, name="gradients") for _, size in blocks]
+    blocks = {name: size // tensor_size for name, size in BLOCKS.items()}
+    weights = [rank.alloc(sum(blocks.values()), name="weights") for _ in range(layers // stages)]
+    gradients = [rank.alloc(len(weight), name="gradients") for weight in weights]
     activations = [rank.alloc(tokens * HIDDEN, name="activations") for _ in range(micro_batches)]
     errors = [rank.alloc(tokens * HIDDEN, name="errors") for _ in range(micro_batches)]
 
     for hidden in activations:
         if stage > 0:
             pipeline.recv(hidden, stage - 1).wait()
-        for (name, size), weight in zip(blocks, weights, strict=True):
-            main.compute(reads=[weight], writes=[hidden], flops=2 * size * tokens, name=name)
-            tensor.all_reduce(hidden).wait()
+        for weight in weights:
+            for name, size in blocks.items():
+                main.compute(reads=[weight], writes=[hidden], flops=2 * size * tokens, name=name)
+                tensor.all_reduce(hidden).wait()
         if stage < stages - 1:
             pipeline.send(hidden, stage + 1)
 
-    averaging = []
+    # Gradients share a die's port with the tensor group, so they slow the backward pass that they overlap. That pays
+    # only in the first stage, which ends last. The others average theirs afterwards, while they would stand idle.
+    early, averaging = overlap and stage == 0, []
+    backwards = list(zip(weights, gradients, strict=True))[::-1]
     for error in errors:
         if stage < stages - 1:
             pipeline.recv(error, stage + 1).wait()
-        for (name, size), weight, gradient in reversed(list(zip(blocks, weights, gradients, strict=True))):
-            main.compute(reads=[weight], writes=[error, gradient], flops=4 * size * tokens, name=f"{name} backward")
-            tensor.all_reduce(error).wait()
-            if overlap and error is errors[-1]:
-                # This gradient is complete. It travels while the main stream goes on with the next block.
+        for weight, gradient in backwards:
+            for name, size in reversed(blocks.items()):
+                main.compute(reads=[weight], writes=[error, gradient], flops=4 * size * tokens, name=f"{name} backward")
+                tensor.all_reduce(error).wait()
+            if early and error is errors[-1]:
+                # This layer's gradient is complete. It travels while the main stream computes the next layer's.
                 averaging.append(data.all_reduce(gradient))
         if stage > 0:
-            pipeline.send(error, stage - 1)
-    if not overlap:
-        averaging = [data.all_reduce(gradient) for gradient in reversed(gradients)]
+            sent = pipeline.send(error, stage - 1)
+    if stage > 0:
+        sent.wait()  # the stage before needs this error first
+    if not early:
+        averaging = [data.all_reduce(gradient, stream=None if overlap else main) for _, gradient in backwards]
 
-    for work, weight, gradient in zip(averaging, reversed(weights), reversed(gradients), strict=True):
+    for work, (weight, gradient) in zip(averaging, backwards, strict=True):
         work.wait()
         size_bytes = OPTIMIZER_BYTES_PER_PARAMETER * len(weight)
         main.compute(reads=[gradient], writes=[weight], size_bytes=size_bytes, name="optimizer")
