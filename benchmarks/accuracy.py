@@ -60,7 +60,6 @@ STARTS = {
     "a2": {
         "device.reduce_efficiency": 0.99,
         "device.unaligned_efficiency": 0.9,
-        "device.unaligned_reduce_gbps": 100,
         "HCCS.bandwidth_gbps": 18.3,
         "host.launch_us": 10,
         "host.host_us": 50,
@@ -69,9 +68,6 @@ STARTS = {
         "host.record_us": 0.5,
         "small.launch_us": 10,
         "small.host_transfer_us": 1,
-        "all_to_all.launch_us": 10,
-        "all_to_all.host_transfer_us": 1,
-        "all_to_all.efficiency": 1,
     },
     "a3": {
         "device.reduce_efficiency": 0.99,

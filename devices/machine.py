@@ -59,12 +59,11 @@ class Device(Table, frozen=True, kw_only=True):
     #: A transfer to or from an offset that is no multiple of this (0: none) attains only this further share.
     align_bytes: Number = 0
     unaligned_efficiency: Fraction = 1
-    #: The rate at which a device adds in what such transfers bring it, from all its peers together.
-    unaligned_reduce_gbps: Figure = 0
+    #: Whether such transfers into one device, if they reduce, together attain only what one does on the first level.
+    unaligned_reduces_in_turn: bool = False
 
     def __post_init__(self) -> None:
         _require_rates(copy_gbps=self.copy_gbps, memory_gbps=self.memory_gbps, tflops=self.tflops)
-        _require_rates(unaligned_reduce_gbps=self.unaligned_reduce_gbps)
         if self.align_bytes & (self.align_bytes - 1):
             raise UsageError(f"align_bytes is {self.align_bytes}; it must be a power of two, or 0")
 
@@ -128,6 +127,8 @@ class Protocol(Table, frozen=True, kw_only=True):
     stage_ramps: Ramps = ()
     #: Whether an all-reduce stages for its reduce-scatter, and again for its all-gather.
     stages_twice: bool | None = None
+    #: Whether it stages every rank's share, and the host issues a copy beside each transfer.
+    stages_all: bool | None = None
 
     def __post_init__(self) -> None:
         _require_rates(transfer_gbps=self.transfer_gbps, stage_gbps=self.stage_gbps)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..devices.machine import Device, Level, Protocol, Ramp
+from ..devices.machine import Level, Machine, Protocol, Ramp
 from ..devices.topology import Topology
 from .routes import DEVICE, LEVEL, RAMPS, SEAT, SLOW_PAIR
 from .rows import PS_PER_US
@@ -55,17 +55,15 @@ def _record(layout: np.dtype[np.void], ramps: Sequence[Ramp], **fields: float) -
     return tuple({**fields, **ramp_fields}.get(name, 0) for name in layout.names or ())
 
 
-def _device(device: Device, protocol: Protocol | None, ranks: int) -> tuple[Any, ...]:
+def _device(machine: Machine, protocol: Protocol | None, ranks: int) -> tuple[Any, ...]:
+    device = machine.device
     fields = {
         "ranks": ranks,
         "cores": device.cores,
         "cost": 1 / ((protocol and protocol.efficiency) or 1),
         "reduce_cost": 1 / device.reduce_efficiency,
         "unaligned_cost": 1 / device.unaligned_efficiency,
-        # Flows are counted in bytes of a link's time, of which an unaligned reduce takes more than its own.
-        "adder_rate": _bytes_per_ps(device.unaligned_reduce_gbps)
-        / device.reduce_efficiency
-        / device.unaligned_efficiency,
+        "adder_rate": _bytes_per_ps(machine.levels[0].bandwidth_gbps) * device.unaligned_reduces_in_turn,
         "align_mask": max(device.align_bytes - 1, 0),
         "record_ps": to_ps((protocol and protocol.record_us) or device.record_us),
         "wait_ps": to_ps(device.wait_us),
@@ -106,7 +104,7 @@ def _level(level: Level, first_key: int, width: int) -> tuple[Any, ...]:
 def wire(topology: Topology) -> Wiring:
     machine, size = topology.machine, topology.size
     protocols = [None, *(machine.protocol(protocol.name) for protocol in machine.protocols)]
-    devices = np.array([_device(machine.device, protocol, size) for protocol in protocols], DEVICE)
+    devices = np.array([_device(machine, protocol, size) for protocol in protocols], DEVICE)
     levels, seats = np.zeros(len(machine.levels), LEVEL), np.zeros((len(machine.levels), size), SEAT)
     keys = 3 * size
     ports: dict[str, int] = {}

@@ -122,13 +122,14 @@ def route_transfer(fabric: Fabric, network: Network, stream: int, src: int, dst:
         unaligned = (row.src | row.dst) & device.align_mask != 0
         flow.left *= device.cost * (device.reduce_cost if reduces else 1) * (device.unaligned_cost if unaligned else 1)
         by_adder = reduces and unaligned and device.adder_rate > 0
+        # A route has no room for the adder as well as a port in, so it takes the slower.
+        by_adder = by_adder and (level.width > 0 or device.adder_rate <= level.rate)
         if level.width:
             _add_hop(network, flow, level.first_key + src * level.width + fabric.seats[number, dst].place, level.rate)
         else:
             # What a switch adds up ends there, and what it copies starts there.
             if reduces or not device.in_switch:
                 _add_hop(network, flow, level.first_key + 2 * src, level.rate)
-            # A route has no room for the adder as well as the port in, and the adder is the slower.
             if not (by_adder or (reduces and device.in_switch)):
                 _add_hop(network, flow, level.first_key + 2 * dst + 1, level.rate)
         if by_adder:

@@ -10,13 +10,12 @@ LINK = """
 [[levels]]
 link = "net"
 within = "cluster"
-sharing = "port"
 bandwidth_gbps = 1
 """
 
 
-def machine(ranks=2, device="", link="", protocol=None, algorithm="ring"):
-    text = f"ranks = {ranks}\n[device]\n{device}\n{LINK}{link}\n"
+def machine(ranks=2, device="", link="", protocol=None, algorithm="ring", sharing="port"):
+    text = f'ranks = {ranks}\n[device]\n{device}\n{LINK}sharing = "{sharing}"\n{link}\n'
     if protocol is not None:
         text += f'[[protocols]]\nname = "p"\n{protocol}\n[[usual]]\nalgorithm = "{algorithm}"\nprotocol = "p"\n'
     return parse_topology(text, "box.toml")
@@ -42,16 +41,20 @@ def test_ramps_grow_with_the_size_and_then_stay(count, expected_us):
 
 
 @pytest.mark.parametrize(
-    ("first", "reduce", "expected_us"), [(128, False, 1), (128, True, 2), (64, False, 4), (64, True, 10)]
+    ("first", "reduce", "expected_us"), [(128, False, 1), (128, True, 2), (64, False, 4), (64, True, 8)]
 )
 def test_reducing_and_unaligned_transfers_are_slower(first, reduce, expected_us):
-    device = "reduce_efficiency = 0.5\nalign_bytes = 128\nunaligned_efficiency = 0.25\nunaligned_reduce_gbps = 0.1"
+    device = "reduce_efficiency = 0.5\nalign_bytes = 128\nunaligned_efficiency = 0.25"
     assert time_us(one_write, machine(device=device), params={"first": first, "reduce": reduce}) == expected_us
 
 
-def test_unaligned_reduces_into_one_device_share_its_adder():
-    topology = machine(4, "align_bytes = 128\nunaligned_reduce_gbps = 0.1", protocol="", algorithm="inline_mesh")
-    assert time_us("reduce_scatter", topology) == 3 * 10
+@pytest.mark.parametrize(
+    ("in_turn", "count", "expected_us"), [("true", 1000, 3 * 2), ("false", 1000, 2), ("true", 1024, 2.048)]
+)
+def test_unaligned_reduces_into_one_device_can_take_turns(in_turn, count, expected_us):
+    device = f"reduce_efficiency = 0.5\nalign_bytes = 128\nunaligned_reduces_in_turn = {in_turn}"
+    topology = machine(4, device, protocol="", algorithm="inline_mesh", sharing="pair")
+    assert time_us("reduce_scatter", topology, count=count) == expected_us
 
 
 @pytest.mark.parametrize(
@@ -68,6 +71,8 @@ def test_unaligned_reduces_into_one_device_share_its_adder():
         ("stage_ramps = [{bytes = 4000, us = 8}]", 3),
         ("host_us = 30\nhost_transfer_us = 5", 35),
         ("host_us = 0.5", 1),
+        ("stage_gbps = 0.1\nstages_all = true", 21),
+        ("host_us = 30\nhost_transfer_us = 5\nstages_all = true", 40),
     ],
 )
 def test_what_a_protocol_costs(protocol, expected_us):

@@ -30,8 +30,10 @@ def usual_algorithm(collective: str, topology: Topology, members: tuple[int, ...
         raise UsageError(f"a usual rule of {topology.name}: {error}") from None
     if rule.protocol is None:
         return chosen
-    stages = 2 if collective == "all_reduce" and machine.protocol(rule.protocol).stages_twice else 1
-    return _under_protocol(chosen, rule.protocol, machine.protocol_number(rule.protocol), stages)
+    protocol = machine.protocol(rule.protocol)
+    stages = 2 if collective == "all_reduce" and protocol.stages_twice else 1
+    number = machine.protocol_number(rule.protocol)
+    return _under_protocol(chosen, rule.protocol, number, stages, bool(protocol.stages_all))
 
 
 def _fits(rule: Rule, collective: str, topology: Topology, members: tuple[int, ...], size_bytes: int) -> bool:
@@ -57,12 +59,12 @@ def _algorithm(collective: str, name: str | None) -> Executor:
 
 
 @functools.lru_cache(maxsize=256)
-def _under_protocol(algorithm: Executor, protocol: str, number: int, stages: int) -> Executor:
+def _under_protocol(algorithm: Executor, protocol: str, number: int, stages: int, stages_all: bool) -> Executor:
     """The algorithm between the protocol's two overheads, with every task marked to be priced by it."""
 
     async def library_call(rank: Rank) -> None:
         main, table = rank.main, rank.main.table
-        staged_bytes = stages * max(rank.input.size_bytes, rank.output.size_bytes) // rank.size
+        staged_bytes = stages * max(rank.input.size_bytes, rank.output.size_bytes) // (1 if stages_all else rank.size)
         mark, waits = number << PROTOCOL_SHIFT, len(table.host_waits)
         first = main.queue(table.here(1), Kind.SLEEP, ref=START_UP, dst=staged_bytes, options=mark)
         await algorithm(rank)
@@ -73,6 +75,7 @@ def _under_protocol(algorithm: Executor, protocol: str, number: int, stages: int
         rows["options"][own] |= mark
         kinds = rows["kind"][own]
         transfers = int(np.count_nonzero((kinds >= Kind.WRITE) & (kinds <= LAST_MOVE)))
-        main.queue(table.here(1), Kind.SLEEP, ref=AWAIT_HOST, dst=len(rows), src=transfers, options=mark)
+        issued = 2 * transfers if stages_all else transfers
+        main.queue(table.here(1), Kind.SLEEP, ref=AWAIT_HOST, dst=len(rows), src=issued, options=mark)
 
     return dataclasses.replace(algorithm, body=library_call, name=f"{algorithm.name} ({protocol})")
