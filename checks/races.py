@@ -17,6 +17,7 @@ from .cells import Cells
 from .conflicts import ENTRY, GROUPS, LOAN, TOTALS, Conflicts, Owners, Why, list_conflicts
 from .graph import Graph
 from .reach import Answer
+from .trespass import operation_pairs
 from .wording import counted
 
 _MAX_PAIRS = 2**29
@@ -34,6 +35,8 @@ class Races(NamedTuple):
 
 def races(execution: Execution, cells: Cells, graph: Graph, unjoined: Records) -> Races:
     pairs = _conflicts(execution, cells)
+    if (inner := operation_pairs(execution, cells)).size:
+        pairs = np.hstack((pairs, inner))
     atomic = pairs[3] == Why.ATOMIC
     atomics = pairs[:2, :0]
     if atomic.any():

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..devices.errors import UsageError
+from ..ops.counts import is_list
 
 Arrays = Sequence[Any]
 
@@ -50,16 +51,12 @@ class ArrayCollectives(abc.ABC):
     async def scatter(self, arrays: Arrays, root: int = 0, **how: Any) -> list[np.ndarray]:
         return await self.collective("scatter", _filled(arrays, root), root=root, **how)
 
-    async def gather_to(self, arrays: Arrays, root: int = 0, **how: Any) -> list[np.ndarray | None]:
-        """The gather collective. A cluster's `gather` runs functions side by side."""
-        return await self.collective("gather", arrays, root=root, **how)
-
     async def all_to_all(self, arrays: Arrays, **how: Any) -> list[np.ndarray]:
         return await self.collective("all_to_all", arrays, **how)
 
     async def all_gather_v(self, arrays: Arrays, counts: Any = None, **how: Any) -> list[np.ndarray]:
         """The counts are the arrays' sizes, unless given."""
-        counts = [np.size(array) for array in arrays] if counts is None else counts
+        counts = [np.size(array) for array in arrays] if counts is None and is_list(arrays) else counts
         return await self.collective("all_gather_v", arrays, counts=counts, **how)
 
     async def reduce_scatter_v(self, arrays: Arrays, counts: Any, op: str = "sum", **how: Any) -> list[np.ndarray]:

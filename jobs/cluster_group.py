@@ -101,7 +101,8 @@ class ClusterGroup(ArrayCollectives):
         return Crew(self._cluster.stage, self.ranks, self._title + f" #{self._crews}" * (self._crews > 1))
 
     async def gather(self, arrays: Arrays, root: int = 0, **how: Any) -> list[np.ndarray | None]:
-        return await self.gather_to(arrays, root, **how)
+        """On groups alone, because a cluster's `gather` runs functions side by side."""
+        return await self.collective("gather", arrays, root=root, **how)
 
     # Graph mode
 
@@ -142,8 +143,7 @@ class ClusterGroup(ArrayCollectives):
             self._loader.uninstall(installed, loaded.tag)
             del self.loaded[loaded.tag]
 
-        members = range(self.size)
-        self.loaded[tag] = Loaded(tag, self._referee, lambda: installed, members, release, own_inputs=inputs is None)
+        self.loaded[tag] = Loaded(tag, self._referee, lambda: installed, range(self.size), release)
         return self.loaded[tag]
 
     def _own(self, plan: Plan, options: dict[str, Any]) -> Plan:

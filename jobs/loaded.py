@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..devices.errors import UsageError
-from ..devices.memory import require_memory
 from ..ops.counts import is_list
 from ..ops.groups.buffers import lie_in_place, overlap, require_buffer, require_fit
 from ..ops.groups.placement import Placement, Seat
@@ -16,7 +15,7 @@ from ..scheduler.handles import Buffer
 from ..scheduler.rows import PS_PER_US
 from ..scheduler.state import Outcome
 from .cases import Case
-from .inputs import generated, supplied
+from .inputs import supplied
 from .plan import Plan
 from .referee import Referee
 from .results import RunResult
@@ -31,10 +30,10 @@ def per_member(what: str, given: Any, size: int) -> list[Any]:
 
 
 def require_operands(case: Case, member: int, seat: Seat) -> None:
-    shape, rank = case.shapes[0], seat.main.rank
+    shape = case.shapes[0]
     layout = case.executor.collective.layout(shape, member)
     for what, buffer, count in (("input", seat.input, layout[0]), ("output", seat.output, layout[1])):
-        require_fit(f"the {what}", require_buffer(f"the {what}", buffer, rank), count, shape.element)
+        require_fit(f"the {what}", require_buffer(f"the {what}", buffer, seat.main), count, shape.element)
         if overlap(buffer, seat.scratch):
             raise UsageError(f"{buffer} overlaps the scratch, {seat.scratch}")
     if shape.in_place and len(seat.input) and len(seat.output) and not lie_in_place(layout, seat.input, seat.output):
@@ -56,6 +55,8 @@ class Installation:
         self.ends: dict[int, int] = {}
         #: Whether nothing has failed, so that notifies and windows are as the check at load found them.
         self.sound = True
+        #: Whether an execution has been judged.
+        self.judged = False
         self._gaps = plan.recording.gaps
         self._resources = [Resources(stage.cluster, seat.main) for seat in seats]
         self._site = stage.site_of(self.case.executor)
@@ -102,12 +103,9 @@ class Loaded:
         installation: Callable[[], Installation],
         members: Sequence[int],
         release: Callable[["Loaded"], None],
-        *,
-        own_inputs: bool = False,
     ) -> None:
         self.tag = tag
         self._referee, self._installation, self._members, self._release = referee, installation, members, release
-        self._own_inputs = own_inputs
         self._loaded = True
         #: The order in which the members ended last time.
         self._ending_order = list(members)
@@ -141,14 +139,14 @@ class Loaded:
     async def execute(self, inputs: Sequence[Any] | None = None, outputs: Sequence[Buffer] | None = None) -> RunResult:
         """Run once, without running the executor. `inputs` are arrays or buffers, one per rank.
 
-        Without them it reads the inputs given at load as they are, or if none were given, generated values.
+        Without them it reads `self.inputs` as they are.
         """
         given = None if inputs is None else per_member("inputs", inputs, len(self._members))
-        buffers = given if given and isinstance(given[0], Buffer) else None
+        buffers = given if given and any(isinstance(each, Buffer) for each in given) else None
         installed = self._aim(buffers, outputs)
         cluster, case, seats = installed.stage.cluster, installed.case, installed.seats
         busy = installed.busy(self._members)
-        if buffers is None and (given or (self._own_inputs and cluster.memory)):
+        if given and buffers is None:
             if busy:
                 raise UsageError(f"{self.tag!r} is still running on its inputs; wait for it, or pass buffers")
             self._write(installed, given)
@@ -156,7 +154,10 @@ class Loaded:
         installed.queue(self._members)
         ends, tasks = [installed.ends[member] for member in self._ending_order], len(cluster.table) - flight.first_task
         sound, installed.sound = installed.sound, False
-        findings = await self._referee.land(flight, ends, checked=sound)
+        # The check at load ran the executor anew. Judging the first execution shows that it gave the planned tasks too.
+        checked = sound and installed.judged
+        findings = await self._referee.land(flight, ends, checked=checked, judge=case.executor.collective.judge)
+        installed.judged = True
         installed.sound = sound and not findings
         execution, memory = Execution(cluster, [], Replay(), flight.first_task, flight.started_ps), cluster.memory
         self._ending_order = [self._ending_order[place] for place in execution.steps["position"][ends].argsort()]
@@ -194,15 +195,13 @@ class Loaded:
             installed.redirect(seats)
         return installed
 
-    def _write(self, installed: Installation, arrays: Sequence[Any] | None) -> None:
+    def _write(self, installed: Installation, arrays: Sequence[Any]) -> None:
         memory, element, inputs = installed.stage.cluster.memory, installed.case.shapes[0].element, self.inputs
         if memory is None:
             raise UsageError("a cluster without data takes no arrays")
-        if not any(installed.executions):
-            require_memory(sum(buffer.size_bytes for buffer in (*inputs, *self.outputs)))
-        load = generated(element) if arrays is None else supplied(arrays, element, [len(each) for each in inputs])
-        for place, (member, buffer) in enumerate(zip(self._members, inputs, strict=True)):
-            load(place, installed.executions[member], memory.array(buffer, overwriting=True))
+        load = supplied(arrays, element, [len(each) for each in inputs])
+        for place, buffer in enumerate(inputs):
+            load(place, 0, memory.array(buffer, overwriting=True))
 
     def unload(self) -> None:
         """Free the tag. Sub streams leave the activated set, unless another loaded operation uses them."""

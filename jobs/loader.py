@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from ..checks.wording import counted
 from ..devices.errors import UsageError
+from ..devices.memory import require_memory
 from ..ops.groups.buffers import lay_out, require_buffer
 from ..ops.groups.placement import Placement, Seat
 from ..scheduler.handles import Buffer, Notify, Region
 from ..scheduler.hosts import StreamError
 from ..scheduler.stream import Stream
 from .check import check_case
+from .inputs import generated
 from .loaded import Installation, per_member, require_operands
 from .plan import Plan
 from .results import Failed
@@ -33,7 +35,9 @@ class Supplies(NamedTuple):
 class Loader:
     def __init__(self, cluster: Workbench) -> None:
         self._cluster = cluster
+        #: How many loaded operations use each stream, and the streams that any has had as a sub stream.
         self._users = Counter[Stream]()
+        self._held_subs = set[Stream]()
         self._spare_notifies: dict[int, list[Notify]] = {}
         #: By group and rank: the sub streams that are made for its operations, and its communication buffer.
         self._subs: dict[tuple[str, int], list[Stream]] = {}
@@ -51,6 +55,8 @@ class Loader:
         ]
         seats = [self._seat(plan, group, tag, *row) for row in zip(range(len(ranks)), ranks, *columns, strict=True)]
         (await check_case(dataclasses.replace(plan.case, launches=None))).raise_if_failed()
+        if given.inputs is None:
+            self._generate_inputs(seats)
         half = functools.partial(self._half, group)
         placement = Placement(plan.recording, seats, tag, self._notify, half)
         try:
@@ -58,16 +64,18 @@ class Loader:
         except BaseException:
             self._return(placement.notifies)
             raise
-        self._users.update(sub for seat in seats for sub in seat.subs)
+        self._users.update(stream for seat in seats for stream in (seat.main, *seat.subs))
+        self._held_subs.update(sub for seat in seats for sub in seat.subs)
         return Installation(self._cluster.stage, plan, seats, placement)
 
     def uninstall(self, installed: Installation, tag: str) -> None:
         if installed.busy(range(len(installed.seats))):
             raise UsageError(f"{tag!r} has not finished; wait for its main streams, or abort them, before unloading it")
-        for sub in (sub for seat in installed.seats for sub in seat.subs):
-            self._users[sub] -= 1
-            if not self._users[sub]:
-                self._cluster.deactivate(sub)
+        for stream in (stream for seat in installed.seats for stream in (seat.main, *seat.subs)):
+            self._users[stream] -= 1
+            if not self._users[stream] and stream in self._held_subs:
+                self._held_subs.remove(stream)
+                self._cluster.deactivate(stream)
         if not installed.sound:
             self._cluster.reset_notifies(installed.placement.notifies)
         self._return(installed.placement.notifies)
@@ -88,7 +96,7 @@ class Loader:
 
         if scratch is None:
             scratch = memory("scratch", -(-needs.scratch_bytes // shape.element.size_bytes))
-        if require_buffer("scratch", scratch, rank).size_bytes < needs.scratch_bytes:
+        if require_buffer("scratch", scratch, main).size_bytes < needs.scratch_bytes:
             raise UsageError(
                 f"{tag!r} needs {needs.scratch_bytes:,} bytes of scratch on rank {rank}, not {scratch.size_bytes:,}"
             )
@@ -100,6 +108,12 @@ class Loader:
         seat = Seat(main, subs, scratch, input, output)
         require_operands(plan.case, member, seat)
         return seat
+
+    def _generate_inputs(self, seats: Sequence[Seat]) -> None:
+        if memory := self._cluster.memory:
+            require_memory(sum(seat.input.size_bytes + seat.output.size_bytes for seat in seats))
+            for member, seat in enumerate(seats):
+                generated(seat.input.element)(member, 0, memory.array(seat.input, overwriting=True))
 
     def main_stream(self, given: Stream | None, rank: int) -> Stream:
         return self._own_stream("a main stream", self._cluster.main(rank) if given is None else given, rank)

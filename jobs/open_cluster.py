@@ -8,7 +8,7 @@ from typing import Any
 from ..devices.files import PathLike
 from ..devices.lookup import load_topology
 from ..devices.topology import Topology
-from ..ops.groups.lane import members_of
+from ..ops.groups.lane import members_of, title_of
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
 from .array_collectives import ArrayCollectives, Arrays
 from .cluster_group import ClusterGroup
@@ -27,13 +27,16 @@ class OpenCluster(Workbench, ArrayCollectives):
     """
 
     @functools.cached_property
-    def _make_group(self) -> Any:
-        return functools.cache(functools.partial(ClusterGroup, self, Referee(self), Loader(self)))
+    def _shared(self) -> tuple[Referee, Loader, dict[object, ClusterGroup]]:
+        """What all the groups use, and the groups."""
+        return Referee(self), Loader(self), {}
 
     def group(self, ranks: Iterable[int] | None = None, name: str | None = None) -> ClusterGroup:
         """The group of these ranks (all, unless given). The same ranks and name give the same group."""
-        group: ClusterGroup = self._make_group(members_of(ranks, self.size), name)
-        return group
+        (referee, loader, groups), members = self._shared, members_of(ranks, self.size)
+        if (key := (members, title_of(members, name))) not in groups:
+            groups[key] = ClusterGroup(self, referee, loader, members, name)
+        return groups[key]
 
     async def collective(self, name: str, arrays: Arrays | None, **options: Any) -> list[Any]:
         return await self.group().collective(name, arrays, **options)

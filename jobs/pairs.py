@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ..devices.errors import UsageError
 from ..devices.topology import Topology
-from ..ops.groups.lane import member_number
+from ..ops.groups.buffers import require_buffer
+from ..ops.groups.lane import member_number, require_tag
 from ..scheduler.handles import Buffer, spell
 from ..scheduler.stream import Stream
-from . import values
 from .loaded import Installation, Loaded
 from .loader import Loader, Supplies
 from .plan import plan_job
@@ -57,8 +57,8 @@ class Pairs:
     ) -> Loaded:
         side = int(not sending)
         key = self._key(buffer, peer, tag, index, side)
-        pair = self._pairs.setdefault(key, _Pair())
-        pair.ends[side] = buffer, self._loader.main_stream(main, buffer.rank)
+        pair, main = self._pairs.setdefault(key, _Pair()), self._loader.main_stream(main, buffer.rank)
+        pair.ends[side] = require_buffer(f"the buffer of a {_SIDES[side]}", buffer, main), main
         try:
             if len(pair.ends) == 2:
                 pair.installed = await self._install(key, pair)
@@ -85,10 +85,11 @@ class Pairs:
         other = self._ranks[member_number(("dst", "src")[side], peer, self._ranks, self._title)]
         if other == buffer.rank:
             raise UsageError(f"a {_SIDES[side]} on rank {other} needs another rank at its other end")
-        if not isinstance(tag, Hashable):
-            raise UsageError(f"a tag is a number or text, not {tag!r}")
+        require_tag(tag)
         src, dst = (other, buffer.rank) if side else (buffer.rank, other)
-        for number in itertools.count() if index is None else [values.whole()(index)]:
+        if index is not None and (not hasattr(index, "__index__") or index < 0):
+            raise UsageError(f"an index is a whole number from 0, not {index!r}")
+        for number in itertools.count() if index is None else [int(index)]:
             key = _Key(tag, src, dst, number)
             if key not in self._pairs or side not in self._pairs[key].ends:
                 return key

@@ -18,7 +18,7 @@ from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding, Replay
 from ..scheduler.hosts import Host, StreamError
 from ..scheduler.rows import NONE, Kind
-from ..scheduler.state import Outcome
+from ..scheduler.state import Mark, Outcome
 
 
 class Flight(NamedTuple):
@@ -91,18 +91,30 @@ class Referee:
         )
         if alone and checked and not stopped:
             return []
+        failed = stopped or raised or (not alone and self._left_untidy(flight, hosts))
         # If it ran alone, a stream that is still busy is one that has outlived its launch.
-        if stopped or raised or (alone and (cluster.timeline.streams["task"] != NONE).any()):
+        if failed or (alone and (cluster.timeline.streams["task"] != NONE).any()):
             await cluster.settle()
         execution = Execution(cluster, hosts, Replay(), flight.quiet_task)
         if not raised:
             _keep_one_claim(execution, table.launches[table.rows[ends[0]]["ref"]].operation)
-        findings = judge_run(execution) if alone or stopped or raised else wrong_results(execution, cut(execution))
+        findings = judge_run(execution) if alone or failed else wrong_results(execution, cut(execution))
         if stopped and not findings:
             raise stopped
-        if judge and alone:
+        if judge:
             findings = judge(execution, findings)
         return [msgspec.structs.replace(each, replay=None) for each in findings]
+
+    def _left_untidy(self, flight: Flight, hosts: Sequence[Host]) -> bool:
+        """Whether a task that these hosts queued has yet to run, was lost, or has left a notify set."""
+        table, timeline = self._cluster.table, self._cluster.timeline
+        timeline.load()
+        queuers = {host.queuer for host in hosts}
+        streams = [stream for stream, queuer in table.stream_queuers.items() if queuer in queuers]
+        own = flight.first_task + np.flatnonzero(np.isin(table.rows["stream"][flight.first_task :], streams))
+        rows, steps = table.rows[own], timeline.steps[own]
+        left_set = timeline.signals["value"][rows["ref"][rows["kind"] == Kind.RECORD]]
+        return bool((steps["outcome"] <= Outcome.STARTED).any() or (steps["marks"] & Mark.LOST).any() or left_set.any())
 
     async def _wait(self, ends: np.ndarray) -> StreamError | None:
         cluster = self._cluster
@@ -123,7 +135,7 @@ def _keep_one_claim(execution: Execution, own: Operation) -> None:
     """The other operations in an execution answer to their own callers."""
     replace = msgspec.structs.replace
     others = {launch.operation for launch in execution.launches} - {own}
-    unclaimed = {operation: replace(operation, parts=None) for operation in others}
+    unclaimed = {operation: replace(operation, name="executor", parts=None) for operation in others}
     execution.launches = [
         launch if launch.operation is own else replace(launch, operation=unclaimed[launch.operation])
         for launch in execution.launches

@@ -93,6 +93,8 @@ class Workbench(Cluster):
 
     async def gather(self, *functions: Callable[[], Awaitable[object]]) -> None:
         """Run functions side by side, one at a time and in a fixed order. Time moves only when all of them wait."""
+        if not all(map(callable, functions)):
+            raise UsageError("a cluster's gather takes async functions; the collective is cluster.group().gather")
         hosts = [Host() for _ in functions]
         await self.serve(list(zip(hosts, functions, strict=True)))
         for host in hosts:

@@ -8,6 +8,7 @@ import trio
 
 import rankloom
 from rankloom import UsageError, open_cluster
+from rankloom.ops.algorithms import ALGORITHMS
 
 DATA = np.arange(3 * 6 * 2, dtype=np.int64).reshape(3, 6, 2) ** 2
 
@@ -85,9 +86,28 @@ async def raising(rank):
     raise KeyError(rank.id)
 
 
+@rankloom.executor("all_reduce")
+async def chatty(rank):
+    await ALGORITHMS["all_reduce"]["ring"](rank)
+    rank.main.record(rank.notify("spare"))
+
+
+@rankloom.executor("all_reduce")
+async def loose(rank):
+    await ALGORITHMS["all_reduce"]["ring"](rank)
+    rank.stream(0).sleep(500)
+
+
 @pytest.mark.parametrize("beside", [False, True])
 @pytest.mark.parametrize(
-    ("algorithm", "kind"), [(selfish, "wrong_result"), (stuck, "deadlock"), (raising, "task_failed")]
+    ("algorithm", "kind"),
+    [
+        (selfish, "wrong_result"),
+        (stuck, "deadlock"),
+        (raising, "task_failed"),
+        (chatty, "unconsumed_notify"),
+        (loose, "unjoined_stream"),
+    ],
 )
 async def test_a_broken_algorithm_raises_its_findings_and_the_cluster_goes_on(algorithm, kind, beside):
     async with open_cluster("flat:3") as cluster:
@@ -96,6 +116,27 @@ async def test_a_broken_algorithm_raises_its_findings_and_the_cluster_goes_on(al
             await cluster.all_reduce(DATA, algorithm=algorithm)
         assert raised.value.findings[0].kind == kind
         assert listed(await cluster.all_reduce(DATA)) == [DATA.sum(axis=0).tolist()] * 3
+
+
+async def test_a_barrier_is_judged_while_other_operations_run():
+    @rankloom.executor("barrier")
+    async def open_door(rank):
+        pass
+
+    async def barriers():
+        await cluster.barrier()
+        with pytest.raises(rankloom.Failed, match="can leave the barrier"):
+            await cluster.barrier(algorithm=open_door)
+
+    async with open_cluster("a3:3", data=False) as cluster:
+        other = cluster.group(name="other")
+        await cluster.gather(lambda: other.all_reduce(None, count=2**24), other.barrier, barriers)
+
+
+async def test_the_gather_collective_is_a_groups():
+    async with open_cluster("flat:3") as cluster:
+        with pytest.raises(UsageError, match=r"cluster.group\(\).gather"):
+            await cluster.gather(DATA)
 
 
 @pytest.mark.parametrize(

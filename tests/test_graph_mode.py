@@ -187,6 +187,50 @@ async def test_a_broken_executor_does_not_load():
             await cluster.load(rude)
 
 
+async def test_the_planned_tasks_are_judged_even_if_the_executor_then_changes():
+    calls = []
+
+    @rankloom.executor("all_gather")
+    async def fickle(rank):
+        calls.append(rank.id)
+        if calls.count(rank.id) > 1:
+            await ALGORITHMS["all_gather"]["ring"](rank)
+
+    async with open_cluster("flat:2") as cluster:
+        loaded = await cluster.load(fickle)
+        for _ in range(2):
+            assert (await loaded.execute()).findings[0].kind == "wrong_result"
+
+
+async def test_an_execution_reads_what_the_caller_has_put_in_its_inputs():
+    async with open_cluster("flat:2") as cluster:
+        loaded = await cluster.load("all_reduce/ring", count=4)
+        assert np.isfinite((await loaded.execute()).outputs).all()
+        for buffer in loaded.inputs:
+            cluster.array(buffer)[:] = 3
+        assert (await loaded.execute()).outputs[0].tolist() == [6] * 4
+
+
+async def test_buffers_of_another_cluster_are_refused():
+    async with open_cluster("flat:2") as cluster, open_cluster("flat:2") as other:
+        foreign = [other.alloc(rank, 4) for rank in range(2)]
+        with pytest.raises(UsageError, match="another cluster"):
+            await cluster.load("all_reduce/ring", count=4, inputs=foreign)
+        with pytest.raises(UsageError, match="another cluster"):
+            await cluster.group().load_send(foreign[0], 1)
+
+
+async def test_a_sub_stream_stays_activated_while_it_is_another_operations_main_stream():
+    async with open_cluster("flat:2") as cluster:
+        streams = [cluster.stream(rank) for rank in range(2)]
+        first = await cluster.load("all_reduce/mesh", subs=[[each] for each in streams])
+        second = await cluster.load("all_reduce/ring", main=streams)
+        first.unload()
+        assert (await second.execute()).ok
+        second.unload()
+        assert not any(cluster.activated)
+
+
 async def test_shared_sub_streams_stay_activated_until_their_last_user_goes():
     async with open_cluster("flat:2") as cluster:
         shared, own = ([cluster.stream(rank) for rank in range(2)] for _ in range(2))

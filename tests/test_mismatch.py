@@ -3,6 +3,7 @@
 import itertools
 import random
 
+import numpy as np
 import pytest
 
 import rankloom
@@ -147,6 +148,32 @@ def test_like_buffers_in_different_orders(judge, checked):
     assert only(result, "mismatch").culprit == 2 if checked else result.ok
 
 
+def test_each_root_in_turn_may_pass_a_buffer_of_its_own():
+    @program
+    async def turns(rank):
+        group, mine, theirs, whole = rank.group(), rank.alloc(4), rank.alloc(4), rank.alloc(12)
+        for root in range(3):
+            group.broadcast(mine if root == rank.id else theirs, root)
+            group.gather(whole, mine, root)
+            group.scatter(theirs, whole, root)
+
+    check_sync(turns, topology="flat:3").raise_if_failed()
+
+
+@pytest.mark.parametrize("same", [False, True])
+def test_arrays_as_parameters_are_compared_by_value(same):
+    @rankloom.executor("barrier")
+    async def weighted(rank, weights):
+        rankloom.Barrier(rank)()
+
+    @program
+    async def whole(rank):
+        rank.group().barrier(algorithm=weighted, params={"weights": np.arange(3) + (rank.id == 2 and not same)})
+
+    result = check_sync(whole, topology="flat:3")
+    assert result.ok if same else only(result, "mismatch").culprit == 2
+
+
 @both
 def test_sends_that_face_each_other(judge):
     @program
@@ -236,6 +263,50 @@ def test_an_algorithm_is_held_to_the_collective(judge):
         pass
 
     assert marks(only(judge(through(idle), topology="flat:2"), "wrong_result")) == {"call"}
+
+
+@rankloom.executor("all_gather")
+async def direct(rank, pull=False, ready=True, done=True):
+    """Every rank writes to, or reads from, every other, between two rounds of signals."""
+    others, n = [rank.peer(id) for id in range(rank.size) if id != rank.id], rank.count
+
+    def signal(name):
+        for other in others:
+            rank.main.record(other.notify((name, rank.id)))
+        for other in others:
+            rank.main.wait(rank.notify((name, other.id)))
+
+    if ready:
+        signal("ready")
+    for peer in (rank, *others):
+        if pull:
+            rank.main.read(rank.output[peer.id * n : (peer.id + 1) * n], peer.input)  # move
+        else:
+            rank.main.write(peer.output[rank.id * n : (rank.id + 1) * n], rank.input)  # move
+    if done:
+        signal("done")
+
+
+@pytest.mark.parametrize("pull", [False, True])
+@pytest.mark.parametrize(("without", "words"), [(None, ""), ("ready", "has begun"), ("done", "has ended")])
+def test_an_algorithm_may_touch_a_member_only_while_it_is_in_the_operation(pull, without, words):
+    """Even where the program does nothing else with the buffers."""
+
+    @program
+    async def whole(rank):
+        params = {"pull": pull, "ready": without != "ready", "done": without != "done"}
+        if rank.id:
+            rank.group([1, 2, 3]).all_gather(rank.alloc(12), rank.alloc(4), algorithm=direct, params=params)  # call
+
+    result = check_sync(whole, topology="flat:4", launches=1)
+    if without is None:
+        assert result.ok
+        return
+    finding = only(result, "race")
+    assert marks(finding) == {"call", "move"}
+    # An end reads the output, so a late write conflicts with it as well.
+    assert words in finding.message or (without, pull) == ("done", False)
+    assert "race" in {each.kind for each in run_sync(whole, topology="flat:4", replay=finding.replay).findings}
 
 
 def test_an_algorithm_must_join_its_sub_streams():

@@ -5,14 +5,19 @@ from collections.abc import Callable
 from ...devices.elements import ElementType
 from ...devices.errors import UsageError
 from ...scheduler.handles import Buffer
+from ...scheduler.stream import Stream
 from ..shape import Layout
 
 
-def require_buffer(what: str, buffer: object, rank: int) -> Buffer:
+def require_buffer(what: str, buffer: object, main: Stream) -> Buffer:
+    """A buffer of the rank, and of the cluster, that `main` belongs to."""
+    rank, regions = main.rank, main.table.regions
     if type(buffer) is not Buffer:
         raise UsageError(f"{what} must be a buffer, such as alloc gives, not {type(buffer).__name__}")
     if buffer.rank != rank:
         raise UsageError(f"{what} on rank {rank} must be in that rank's memory, and {buffer} is not")
+    if buffer.region.id >= len(regions) or regions[buffer.region.id] is not buffer.region:
+        raise UsageError(f"{what}, {buffer}, belongs to another cluster or run")
     return buffer
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from ...devices.errors import UsageError
 from ...scheduler.handles import Buffer, Event
@@ -31,6 +32,10 @@ class Terms(msgspec.Struct, frozen=True):
         # A program may define its algorithm anew on each rank.
         if name == "algorithm" and self.algorithm:
             return identity(self.algorithm)
+        if name == "parameters":
+            return {
+                key: each.tolist() if isinstance(each, np.ndarray) else each for key, each in self.parameters.items()
+            }
         return getattr(self, name)
 
     def spell(self, name: str) -> str:

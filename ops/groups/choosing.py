@@ -22,6 +22,8 @@ def algorithm_for(
     collective: str, algorithm: object, params: Mapping[str, Any] | None, ranks: int
 ) -> tuple[Executor | None, dict[str, Any]]:
     """The executor and its parameters. None stands for the machine's usual algorithm."""
+    if not isinstance(params, Mapping | None):
+        raise UsageError(f"params takes a mapping of names to values, not {params!r}")
     if algorithm is None:
         if params:
             raise UsageError("params are for an algorithm; name one with algorithm=")

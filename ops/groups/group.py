@@ -13,7 +13,7 @@ from ..executor import Executor
 from .buffers import require_buffer, require_fit
 from .calls import Call, Terms, Work, require_own_stream
 from .choosing import algorithm_for
-from .lane import member_number, title_of
+from .lane import member_number, require_tag, title_of
 from .switchboard import Addressed, Switchboard
 
 Counts = Sequence[int]
@@ -165,7 +165,7 @@ class Group:
         """Each side that this member has is a buffer, and how many times the operation's count it holds."""
         root = None if root is None else member_number("root", root, self.ranks, self._title)
         sides = {
-            what: (require_buffer(f"the {what} of {name}", side[0], self._main.rank), side[1])
+            what: (require_buffer(f"the {what} of {name}", side[0], self._main), side[1])
             for what, side in (("input", input), ("output", output))
             if side
         }
@@ -184,7 +184,7 @@ class Group:
 
     def _uneven(self, name: str, how: How, input: Buffer, output: Buffer, counts: Any, op: str | None = None) -> Work:
         for what, buffer in (("input", input), ("output", output)):
-            require_buffer(f"the {what} of {name}", buffer, self._main.rank)
+            require_buffer(f"the {what} of {name}", buffer, self._main)
         require_fit(f"the output of {name}", output, len(output), input.element)
         terms = self._terms(how, name, None, input.dtype, op, None)
         return self._collective(
@@ -198,10 +198,9 @@ class Group:
 
     def _message(self, how: How, name: str, buffer: Buffer, peer: int, tag: Hashable = 0) -> Addressed:
         sending = name == "send"
-        require_buffer(f"the buffer of {name}", buffer, self._main.rank)
+        require_buffer(f"the buffer of {name}", buffer, self._main)
         peer = member_number("dst" if sending else "src", peer, self.ranks, self._title)
-        if not isinstance(tag, Hashable):
-            raise UsageError(f"a tag is a number or text, not {tag!r}")
+        require_tag(tag)
         src, dst = (self.ranks[each] for each in ((self.id, peer) if sending else (peer, self.id)))
         title = f"{self._title}, from rank {src} to rank {dst}" + ("" if tag == 0 else f", tag {spell(tag)}")
         communicator = self._board.communicator((self.ranks, self.name, src, dst, tag), (src, dst), title, pair=True)

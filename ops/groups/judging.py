@@ -16,6 +16,10 @@ from .mismatch import Mismatches, call_ref
 from .switchboard import Switchboard
 
 _STUCK = ("deadlock", "timeout", "task_failed")
+_IN_USE = (
+    "an operation follows only what its stream holds, and uses its buffers until `work.wait(stream)`; "
+    "wait for the one that comes first, or start a sub stream with `rank.fork`"
+)
 
 
 def judge(board: Switchboard, execution: Execution, findings: list[Finding]) -> list[Finding]:
@@ -52,9 +56,7 @@ def _with_calls(board: Switchboard, execution: Execution, finding: Finding) -> F
     calls = {(ref.file, ref.line): ref for ref in (call_ref(execution, each) for each in tickets if each)}
     help = finding.help
     if finding.kind == "race" and any(tickets) and len({each and each.issued.name for each in tickets}) > 1:
-        help = (
-            "an operation uses its buffers from its call until `work.wait(stream)`; wait for the one that comes first"
-        )
+        help = _IN_USE
     tasks = [*finding.tasks, *(ref for line, ref in calls.items() if line not in shown)]
     return msgspec.structs.replace(finding, tasks=tasks, help=help)
 

@@ -32,9 +32,18 @@ def members_of(ranks: Iterable[int] | None, size: int) -> tuple[int, ...]:
     return members
 
 
+def require_tag(tag: object) -> None:
+    try:
+        hash(tag)
+    except TypeError:
+        raise UsageError(f"a tag is a number or text, not {tag!r}") from None
+
+
 def title_of(members: tuple[int, ...], name: str | None) -> str:
+    if not isinstance(name, str | int | None):
+        raise UsageError(f"a group's name is text, not {name!r}")
     ranks = ranks_phrase(members).partition(" ")[2]
-    return f"group {name!r} ({ranks})" if name else f"group [{ranks}]"
+    return f"group {name!r} ({ranks})" if name is not None else f"group [{ranks}]"
 
 
 def member_number(what: str, number: Any, members: tuple[int, ...], title: str) -> int:

@@ -26,7 +26,7 @@ class Meeting(msgspec.Struct, eq=False):
     @property
     def agreed(self) -> bool:
         first, *others = (ticket.call.terms for ticket in self.tickets.values())
-        return not any(terms != first and terms.differences(first) for terms in others)
+        return not any(terms.differences(first) for terms in others)
 
 
 class Communicator:

@@ -219,10 +219,14 @@ class Mismatches:
         return None
 
     def _buffers(self, ticket: Ticket) -> Hashable:
-        """The allocations, not the ranges: a rank's own slice of one differs from rank to rank."""
+        """Where the larger buffer starts, by allocation: the smaller may be a slice that differs from rank to rank.
+
+        Calls with different roots do not look alike: each rank may well pass another buffer when it is the root.
+        """
         call, origins = ticket.call, self._board.origins
         buffers = [each for each in (call.input, call.output) if each is not None]
         whole = max(buffers, key=len, default=None)
         if whole is None:
             return None
-        return origins.get(whole.region.id, whole.region.name), whole.address - whole.region.whole().address
+        offset = whole.address - whole.region.whole().address
+        return call.terms.root, origins.get(whole.region.id, whole.region.name), offset
