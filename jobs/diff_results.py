@@ -1,14 +1,13 @@
 """What `diff` returns."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
 from ..checks.wording import counted
 from ..devices.files import plain
 from ..scheduler.findings import Finding, TaskRef
-from .results import Failed
+from .results import Judged
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -30,7 +29,9 @@ class Difference(msgspec.Struct, frozen=True):
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class DiffResult:
+class DiffResult(Judged):
+    """It is `ok` if the two are the same algorithm."""
+
     #: Each target with its machine and shape, in words.
     a: str
     b: str
@@ -43,19 +44,8 @@ class DiffResult:
     same_additions: bool | None
     notes: list[str]
 
-    @property
-    def ok(self) -> bool:
-        """Whether the two are the same algorithm."""
-        return not self.differences
-
-    def raise_if_failed(self) -> None:
-        __tracebackhide__ = True
-        if self.differences:
-            raise Failed(str(self), (difference.as_finding() for difference in self.differences))
-
-    def as_json(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return {name: msgspec.to_builtins(getattr(self, name)) for name in ("ok", *self.__dataclass_fields__)}
+    def __post_init__(self) -> None:
+        self.findings = [difference.as_finding() for difference in self.differences]
 
     def __str__(self) -> str:
         additions = {

@@ -4,8 +4,6 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from ..checks.wording import counted
 from ..devices.errors import Undecidable, UsageError
 from ..devices.files import plain, replacing, require_writable
@@ -20,12 +18,12 @@ from .cases import Case, make_case
 from .check import check_case
 from .export_options import ExportOptions
 from .perform import perform
-from .results import Failed
+from .results import Judged
 from .targets import Target, find_target
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ExportResult:
+class ExportResult(Judged):
     target: str
     format: str
     #: The file's content. None if findings kept it from being made.
@@ -35,19 +33,9 @@ class ExportResult:
     findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def ok(self) -> bool:
-        return not self.findings
-
-    def raise_if_failed(self) -> None:
-        __tracebackhide__ = True
-        if self.findings:
-            raise Failed(str(self), self.findings)
-
     def as_json(self) -> dict[str, Any]:
         """The object that `--json` prints. It has the text only if that went to no file."""
-        found = {name: msgspec.to_builtins(getattr(self, name)) for name in ("ok", *self.__dataclass_fields__)}
-        return found | {"text": None if self.output else self.text}
+        return super().as_json() | {"text": None if self.output else self.text}
 
     def __str__(self) -> str:
         head = f"exported as {self.format}" + (f" to {self.output}" if self.output else "")

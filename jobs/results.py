@@ -1,8 +1,8 @@
-"""What `run` and `check` return."""
+"""What `run` and `check` return, and what the results of all jobs share."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 import numpy as np
@@ -32,8 +32,34 @@ class Failed(AssertionError):
         self.findings = list(findings)
 
 
+class Judged:
+    """A result that is good unless it has findings."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    #: Fields that `as_json` leaves out.
+    _NOT_JSON: ClassVar[tuple[str, ...]] = ()
+
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def raise_if_failed(self) -> None:
+        __tracebackhide__ = True
+        if self.findings:
+            raise Failed(str(self), self.findings)
+
+    def as_json(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        names = ("ok", *(each.name for each in fields(self) if each.name not in self._NOT_JSON))
+        return {name: msgspec.to_builtins(getattr(self, name)) for name in names}
+
+
 @dataclass(kw_only=True, repr=False, eq=False)
-class Result:
+class Result(Judged):
+    _NOT_JSON = ("cases", "case", "execution", "outputs", "usage")
+
     #: The executor, machine and shape, in words.
     target: str
     findings: list[Finding]
@@ -49,15 +75,6 @@ class Result:
     case: Case
     execution: Execution
     usage: Usage
-
-    @property
-    def ok(self) -> bool:
-        return not self.findings
-
-    def raise_if_failed(self) -> None:
-        __tracebackhide__ = True
-        if self.findings:
-            raise Failed(str(self), self.findings)
 
     @property
     def dump(self) -> Dump | None:
@@ -78,10 +95,8 @@ class Result:
         write_report(path, self.execution, title=self.target, summary=self.summary(), findings=self.findings)
 
     def as_json(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        names = ("ok", *(name for name in self.__dataclass_fields__ if name not in _NOT_JSON), "dump")
-        found = {name: msgspec.to_builtins(getattr(self, name)) for name in names}
-        return found | {"cases": [case.as_json() for case in self.cases]}
+        cases = [case.as_json() for case in self.cases]
+        return super().as_json() | {"dump": msgspec.to_builtins(self.dump), "cases": cases}
 
     def summary(self) -> list[str]:
         """The verdict and what it covers, without the findings."""
@@ -101,9 +116,6 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {plain(self.summary()[0])}>"
-
-
-_NOT_JSON = ("cases", "case", "execution", "outputs", "usage")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

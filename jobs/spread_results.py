@@ -3,15 +3,13 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from ..checks.wording import counted
 from ..devices.errors import UsageError
 from ..devices.files import plain
 from ..scheduler.findings import Finding
-from .results import Failed, RunResult
+from .results import Judged, RunResult
 
 _FRAME = re.compile(r'^ +File "(.*)", line (\d+)', re.MULTILINE)
 _RAISED = re.compile(r"^([\w.]+)(?::|$)", re.MULTILINE)
@@ -65,26 +63,13 @@ def aligned(rows: Sequence[Sequence[str]], sides: str) -> list[str]:
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class SpreadResult:
+class SpreadResult(Judged):
     #: What was run, in words.
     target: str
     #: Each distinct failure, once.
     findings: list[Finding]
     ranks: int
     notes: list[str]
-
-    @property
-    def ok(self) -> bool:
-        return not self.findings
-
-    def raise_if_failed(self) -> None:
-        __tracebackhide__ = True
-        if self.findings:
-            raise Failed(str(self), self.findings)
-
-    def as_json(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        return {name: msgspec.to_builtins(getattr(self, name)) for name in ("ok", *self.__dataclass_fields__)}
 
     def summary(self) -> list[str]:
         """The verdict and what it covers, without the findings."""

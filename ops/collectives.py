@@ -88,7 +88,7 @@ COLLECTIVES = {
 
 def collective_named(name: str) -> Collective:
     """Takes any letter case, with or without separators: `all_reduce`, `AllReduce`, `all-reduce`."""
-    letters = str(name).strip().lower().replace("_", "").replace("-", "")
+    letters = "".join(str(name).lower().replace("_", " ").replace("-", " ").split())
     for known, collective in COLLECTIVES.items():
         if known.replace("_", "") == letters:
             return collective

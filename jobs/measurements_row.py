@@ -1,0 +1,18 @@
+"""What the readers of measurements return."""
+
+from typing import NamedTuple
+
+#: The rest of a longer line in a log is not looked at.
+MAX_LINE_CHARACTERS = 2_000
+
+
+class Measurement(NamedTuple):
+    """One timed collective. What the file does not say, and its numbers do not prove, is None."""
+
+    collective: str | None
+    ranks: int | None
+    topology: str | None
+    #: The larger of one rank's input and output.
+    size_bytes: int
+    time_us: float
+    dtype: str | None
