@@ -24,7 +24,7 @@ def always(algorithm, ranks):
 
 @pytest.mark.parametrize(("collective", "algorithm"), LIBRARY)
 def test_library_algorithms_pass_check(collective, algorithm):
-    for ranks in (1, 2, 3, 7, 15):
+    for ranks in (1, 2, 3, 7, 8, 15):
         for count, scratch_bytes in ((0, MIB), (1, MIB), (1001, MIB), (1001, 2048)):
             shape = {"count": count, "scratch_bytes": scratch_bytes, "root": ranks // 2, "in_place": "both"}
             rankloom.check_sync(collective, topology=always(algorithm, ranks), **shape).raise_if_failed()
@@ -52,6 +52,14 @@ def test_every_bare_name_passes_check(machine, collective):
     for ranks in (6, (preset(machine).ranks_per_server or 8) + 2):
         for count in (5, 100_003, 3 * MIB):
             rankloom.check_sync(collective, topology=f"{machine}:{ranks}", count=count).raise_if_failed()
+
+
+@pytest.mark.parametrize("machine", ["a2", "h100"])
+@pytest.mark.parametrize("collective", ["broadcast", "reduce"])
+def test_rooted_calls_cross_servers_on_many_links(machine, collective):
+    size, one_link_gbps = 128 * MIB, preset(machine).levels[-1].bandwidth_gbps
+    result = rankloom.run_sync(collective, topology=f"{machine}:16", size=size, root=11, data=False)
+    assert 2 * one_link_gbps < size / result.time_us / 1000 < 8 * one_link_gbps
 
 
 @pytest.mark.parametrize(

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 from ...devices.errors import UsageError
 from ...scheduler.handles import Buffer
+from ...scheduler.stream import Stream
 from ..executor import executor
 from ..rank import Peer, Rank
 from ..split import split
 from .work import Parts, accumulating, blocks, bring, length, passes, receive, slot_count
 
 
-def relay(rank: Rank, arrivals: int, moves: Sequence[tuple[Buffer, Buffer]], *, reduce: bool = False) -> None:
+def relay(
+    rank: Rank, arrivals: int, moves: Sequence[tuple[Buffer, Buffer]], *, reduce: bool = False, on: Stream | None = None
+) -> None:
     """Take so many writes from the rank behind. Make each move to the rank ahead while the next of those arrives."""
     ahead, behind = _ahead(rank), rank.peer((rank.id - 1) % rank.size)
-    both, onward = rank.channel(ahead, behind), rank.channel(ahead, None)
+    both, onward = rank.channel(ahead, behind, on), rank.channel(ahead, None, on)
     if arrivals:
-        receive(rank, behind)
+        receive(rank, behind, on)
     for step, (dst, src) in enumerate(moves, start=1):
         link = both if step < arrivals else onward
         if reduce:
@@ -23,7 +26,7 @@ def relay(rank: Rank, arrivals: int, moves: Sequence[tuple[Buffer, Buffer]], *, 
         else:
             link.write(dst, src)
     for _ in range(len(moves) + 1, arrivals):
-        receive(rank, behind)
+        receive(rank, behind, on)
 
 
 def _ahead(rank: Rank) -> Peer:

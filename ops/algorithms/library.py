@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from ...scheduler.stream import Stream
 from ..executor import Executor, executor
 from ..rank import Rank
 from ..split import ALIGN_BYTES, split
@@ -26,6 +27,7 @@ from .work import (
 
 _SWITCH_CHUNKS = 3
 _MOST_CHUNKS = 128
+_MOST_RAILS = 8
 #: About what a fast link carries in the time of one handshake.
 _BYTES_PER_LATENCY = 2**19
 _NOTHING = slice(0, 0)
@@ -78,13 +80,18 @@ async def inline_all_reduce(rank: Rank) -> None:
         mesh.spread_parts(rank, work, parts)
 
 
+def _equal_servers(rank: Rank) -> tuple[list[list[int]], Rank]:
+    """The servers, and this rank as one of its own server's. Unequal servers count as one."""
+    if len(set(map(len, rank.servers))) == 1:
+        return rank.servers, rank.subgroup(rank.servers[rank.server])
+    return [list(range(rank.size))], rank.subgroup(range(rank.size))
+
+
 class _DoubleRings:
-    """Two opposite rings in each server, and NHR across servers for each place. Unequal servers count as one."""
+    """Two opposite rings in each server, and NHR across servers for each place."""
 
     def __init__(self, rank: Rank) -> None:
-        equal = len(set(map(len, rank.servers))) == 1
-        self.rank, self.servers = rank, rank.servers if equal else [list(range(rank.size))]
-        self.inside = rank.subgroup(self.servers[rank.server if equal else 0])
+        self.rank, (self.servers, self.inside) = rank, _equal_servers(rank)
         self.across = rank.subgroup(server[self.inside.id] for server in self.servers)
         self._laid = [self.servers[number] for number in bruck.NHR.order(len(self.servers))]
         #: The ranks by place and then by server: parts in this order make one block for each place.
@@ -171,43 +178,83 @@ def _meet(rank: Rank, name: str) -> None:
         distance *= 2
 
 
-@executor("broadcast")
-async def two_shot_broadcast(rank: Rank) -> None:
-    """The root writes one part to each rank, which writes it to all the others."""
-    parts = split(rank.output, rank.size)
-    sent = parts if rank.id == rank.root else [_NOTHING] * rank.size
-    writes = [(rank.peer(to).output[part], rank.input[part]) for to, part in enumerate(sent)]
-    bring(rank.main, *writes[rank.id])
-    mesh.exchange(rank, writes, [length(parts[rank.id]) * (id == rank.root) for id in range(rank.size)])
-    mesh.spread_parts(rank, OUTPUT, parts)
+def _pass_along(rank: Rank, order: Sequence[int], root: int, work: Work, reduce: bool, stream: Stream) -> None:
+    """Once round the ranks of `order`, from `root` or, to reduce, towards it, in chunks that follow each other."""
+    ring, mine = rank.subgroup(order), work.of(rank)
+    # More chunks fill the ring sooner, and each pays a latency: the best number is a square root.
+    best = 1 + math.isqrt(max(ring.size - 2, 0) * mine.size_bytes // _BYTES_PER_LATENCY)
+    chunks = split(mine, min(best, _MOST_CHUNKS))
+    place, theirs = (ring.id - order.index(root) - reduce) % ring.size, work.of(ring.peer((ring.id + 1) % ring.size))
+    moves = [(theirs[chunk], mine[chunk]) for chunk in chunks] if place < ring.size - 1 else []
+    chain.relay(ring, len(chunks) if place else 0, moves, reduce=reduce, on=stream)
 
 
-@executor("reduce")
-async def two_shot_reduce(rank: Rank) -> None:
-    """Every rank reduces one part, and writes it to the root."""
-    for work in accumulating(rank):
-        parts = split(work.of(rank), rank.size)
-        _reduce_inline(rank, work, parts, work, parts)
-        sent = [parts[rank.id] if to == rank.root else _NOTHING for to in range(rank.size)]
-        writes = [(work.of(rank.peer(to))[part], work.of(rank)[part]) for to, part in enumerate(sent)]
-        mesh.exchange(rank, writes, [length(part) * (rank.id == rank.root) for part in parts])
-
-
-def _chunks(rank: Rank) -> int:
-    """More chunks fill the ring sooner, and each pays a latency: the best number is a square root."""
-    return min(1 + math.isqrt(max(rank.size - 2, 0) * rank.input.size_bytes // _BYTES_PER_LATENCY), _MOST_CHUNKS)
+def _round_rails(rank: Rank, work: Work, reduce: bool) -> None:
+    """Each ring takes one part, and enters and leaves every server at other ranks than the rest."""
+    rails = min(*map(len, rank.servers), _MOST_RAILS) if len(rank.servers) > 1 else 1
+    with rank.fork(rails - 1) as subs:
+        for rail, (part, stream) in enumerate(zip(split(work.of(rank), rails), (rank.main, *subs), strict=True)):
+            order = [id for server in rank.servers for id in server[rail:] + server[:rail]]
+            _pass_along(rank, order, rank.root, work.narrowed(part), reduce, stream)
 
 
 @executor("broadcast")
 async def chunked_broadcast(rank: Rank) -> None:
-    """The ring, in chunks that follow each other."""
-    await chain.broadcast(rank, chunks=_chunks(rank))
+    """The ring, in chunks; across servers, one ring for each rank of a server."""
+    if rank.id == rank.root:
+        bring(rank.main, rank.output, rank.input)
+    _round_rails(rank, OUTPUT, reduce=False)
 
 
 @executor("reduce")
 async def chunked_reduce(rank: Rank) -> None:
-    """The ring, in chunks that follow each other."""
-    await chain.reduce(rank, chunks=_chunks(rank))
+    """The same, towards the root."""
+    for work in accumulating(rank):
+        _round_rails(rank, work, reduce=True)
+
+
+class _TwoShot:
+    """A mesh in each server, between whose two shots each part crosses the servers on its own rank's link."""
+
+    def __init__(self, rank: Rank) -> None:
+        self.rank, (servers, self.inside) = rank, _equal_servers(rank)
+        self.rail = [server[self.inside.id] for server in servers]
+        home = next(server for server in servers if rank.root in server)
+        #: The root's place in this server, if it is here; and this rank's counterpart in the root's server.
+        self.root, self.head = home.index(rank.root) if rank.id in home else None, home[self.inside.id]
+
+    def cross(self, work: Work, parts: Parts, reduce: bool) -> None:
+        if len(self.rail) > 1:
+            _pass_along(self.rank, self.rail, self.head, work.narrowed(parts[self.inside.id]), reduce, self.rank.main)
+
+
+@executor("broadcast")
+async def two_shot_broadcast(rank: Rank) -> None:
+    """The root writes one part to each rank of its server. In every server, each then writes its part to the others."""
+    shots = _TwoShot(rank)
+    inside, parts = shots.inside, split(rank.output, shots.inside.size)
+    if shots.root is not None:
+        sent = parts if rank.id == rank.root else [_NOTHING] * inside.size
+        writes = [(inside.peer(to).output[part], rank.input[part]) for to, part in enumerate(sent)]
+        bring(rank.main, *writes[inside.id])
+        mesh.exchange(inside, writes, [length(parts[inside.id]) * (id == shots.root) for id in range(inside.size)])
+    shots.cross(OUTPUT, parts, reduce=False)
+    mesh.spread_parts(inside, OUTPUT, parts)
+
+
+@executor("reduce")
+async def two_shot_reduce(rank: Rank) -> None:
+    """Every rank reduces one part for its server, and those of the root's server write the totals to the root."""
+    shots = _TwoShot(rank)
+    inside = shots.inside
+    for work in accumulating(rank):
+        parts = split(work.of(rank), inside.size)
+        _reduce_inline(inside, work, parts, work, parts)
+        shots.cross(work, parts, reduce=True)
+        if shots.root is not None:
+            sent = [parts[inside.id] if to == shots.root else _NOTHING for to in range(inside.size)]
+            writes = [(work.of(inside.peer(to))[part], work.of(rank)[part]) for to, part in enumerate(sent)]
+            mesh.exchange(inside, writes, [length(part) * (rank.id == rank.root) for part in parts])
 
 
 #: Collective, then algorithm.
