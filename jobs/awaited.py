@@ -1,7 +1,6 @@
 """Runs one collective on arrays, on streams of the group's own, beside whatever else the cluster is doing."""
 
 import functools
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 from ..checks.claims import EVERY_RANK
 from ..devices.memory import require_memory
 from ..ops.groups.buffers import lay_out
-from ..ops.groups.calls import identity
 from ..ops.groups.lane import Lane
 from ..ops.shape import Collective
 from ..ops.stage import InputLoader, Stage, Team
@@ -26,7 +24,6 @@ class Crew:
     def __init__(self, stage: Stage, ranks: Sequence[int], title: str) -> None:
         self._stage = stage
         self._lanes = [Lane(stage, rank, title) for rank in ranks]
-        self._launches = Counter[object]()
 
     async def perform(self, referee: Referee, collective: Collective, case: Case, load: InputLoader) -> list[Any]:
         """Each member's output, or None if the claim gives it none. Whatever goes wrong, the lanes end up idle."""
@@ -45,7 +42,6 @@ class Crew:
             if findings := await referee.land(flight, ends, hosts, judge=collective.judge):
                 raise Failed("\n\n".join(map(str, findings)), findings)
         except BaseException:
-            self._launches.clear()
             for lane in self._lanes:
                 lane.reset()
             raise
@@ -58,10 +54,8 @@ class Crew:
             operands = lay_out(collective.layout(shape, member), shape.in_place, memory)
             scratch = memory("scratch", case.scratch_bytes // shape.element.size_bytes)
             members.append((lane.resources(case.executor), (*operands, scratch)))
-        self._launches[identity(case.executor)] += 1
-        return Team(
-            self._stage, collective, shape, self._launches[identity(case.executor)] - 1, members, borrowed=False
-        )
+        number = self._lanes[0].count_launch(case.executor)
+        return Team(self._stage, collective, shape, number, members, borrowed=False)
 
     def _output(self, team: Team, member: int) -> np.ndarray | None:
         """Only what is claimed: the rest of the buffer may hold an earlier operation's data, and reads as zeros."""

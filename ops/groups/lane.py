@@ -1,6 +1,7 @@
 """What one member of a group keeps for the group's operations: streams, memory, notifies and windows."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,6 +69,7 @@ class Lane:
         stage.cluster.table.stream_queuers[self.main.id] = self.queuer
         self.subs: dict[int, Stream] = {}
         self._resources: dict[object, Resources] = {}
+        self._launches = Counter[object]()
         self._memory: dict[tuple[str, ElementType], Buffer] = {}
 
     def _sub(self, number: int) -> Stream:
@@ -84,6 +86,11 @@ class Lane:
             self._resources[key] = Resources(self._stage.cluster, self.main, self.title, self._sub)
         return self._resources[key]
 
+    def count_launch(self, executor: Executor) -> int:
+        """How often the algorithm has been launched here before: what it sees as `rank.launch`."""
+        self._launches[identity(executor)] += 1
+        return self._launches[identity(executor)] - 1
+
     def memory(self, purpose: str, count: int, element: ElementType) -> Buffer:
         """Memory that each operation may use afresh."""
         held = self._memory.get((purpose, element))
@@ -98,3 +105,4 @@ class Lane:
         for stream in (self.main, *self.subs.values()):
             stream.abort()
         self._resources.clear()
+        self._launches.clear()

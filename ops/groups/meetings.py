@@ -1,7 +1,5 @@
 """Pairs the members' calls by their order in the group. The nth calls of all members make one meeting."""
 
-from collections.abc import Hashable
-
 import msgspec
 
 from ..stage import Stage
@@ -37,8 +35,6 @@ class Communicator:
         self.lanes = [Lane(stage, rank, title) for rank in ranks]
         #: Whether ranks that pass the same buffers in different orders are reported.
         self.checks_buffers = not pair
-        #: How often each algorithm has been launched here: what it sees as `rank.launch`.
-        self.launches: dict[Hashable, int] = {}
         self.forget()
 
     def forget(self) -> None:

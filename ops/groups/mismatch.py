@@ -157,7 +157,8 @@ class Mismatches:
             help += "; batch_send_recv takes sends and receives in any order"
         culprit = self._odd_order(runs[0][0][0], runs[0][-1][1]) if len(runs) == 2 and not on_host else None
         ranks = [rank for step in steps for rank in step[0].communicator.ranks]
-        finding = self._finding(f"operations wait for each other: {'; '.join(shown)}", calls, help, culprit, ranks)
+        what = "operations wait for each other" if on_host else "ranks issue operations in conflicting orders"
+        finding = self._finding(f"{what}: {'; '.join(shown)}", calls, help, culprit, ranks)
         return msgspec.structs.replace(finding, kind="deadlock") if on_host else finding
 
     @staticmethod

@@ -7,18 +7,21 @@ the result out. Which pieces those are follows from the claim, so no collective 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...checks.claims import EVERY_RANK
 from ...devices.errors import Unsupported
 from ...scheduler.rows import Records
 from ..executor import Executor
+from ..messages import Batch
 from ..rank import Rank
 from ..resources import Resources
 from ..shape import Collective, Shape
 from ..split import ALIGN_BYTES
 from ..stage import Team
-from .narrowing import narrowed
+from ..uneven import Blocks, Traffic
 
 #: The names of the buffer's two halves, each of `buffer_bytes`.
 HALVES = ("communication buffer (in)", "communication buffer (out)")
@@ -31,6 +34,22 @@ class Pass(NamedTuple):
     shape: Shape
 
 
+def _narrowed(collective: Collective, shape: Shape, done: int, most: int) -> Shape:
+    """Up to `most` elements of each part, after its first `done`: packed, and not in place."""
+
+    def cut(counts: Any) -> Any:
+        return np.clip(np.asarray(counts, np.int64) - done, 0, most).tolist()
+
+    counts = shape.counts
+    if isinstance(counts, Blocks):
+        counts = cut(counts.counts)
+    elif isinstance(counts, Traffic):
+        counts = cut(counts.send_counts)
+    elif isinstance(counts, Batch):
+        counts = [[(m.kind, m.peer, cut(m.span.stop - m.span.start)) for m in messages] for messages in counts.lists]
+    return collective.prepare(dataclasses.replace(shape, count=cut(shape.count), counts=counts, in_place=False))
+
+
 def passes_of(collective: Collective, shape: Shape, buffer_bytes: int) -> list[Pass]:
     """As few as will do, each of a multiple of 128 bytes a piece where the buffer has room for that."""
     if (parts := collective.claim(shape)) is None:
@@ -40,16 +59,16 @@ def passes_of(collective: Collective, shape: Shape, buffer_bytes: int) -> list[P
     def room_bytes(part: Shape) -> int:
         return max(max(collective.layout(part, rank)[:2]) for rank in range(part.ranks)) * item_bytes
 
-    if room_bytes(whole := narrowed(collective, shape, 0, most)) <= buffer_bytes:
+    if room_bytes(whole := _narrowed(collective, shape, 0, most)) <= buffer_bytes:
         return [Pass(0, whole)]
-    least_bytes = room_bytes(narrowed(collective, shape, 0, 1))
+    least_bytes = room_bytes(_narrowed(collective, shape, 0, 1))
     fit = buffer_bytes // least_bytes
     if not fit:
         raise Unsupported(f"the communication buffer needs at least {least_bytes:,} bytes, not {buffer_bytes:,}")
     step = fit - fit % (ALIGN_BYTES // item_bytes) or fit
     if (count := -(-most // step)) > MAX_PASSES:
         raise Unsupported(f"that takes {count:,} passes, and the limit is {MAX_PASSES:,}; use a larger buffer")
-    return [Pass(done, narrowed(collective, shape, done, step)) for done in range(0, most, step)]
+    return [Pass(done, _narrowed(collective, shape, done, step)) for done in range(0, most, step)]
 
 
 def in_passes(executor: Executor, passes: Sequence[Pass], buffer_bytes: int) -> Executor:

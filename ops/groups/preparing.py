@@ -16,7 +16,7 @@ from ..executor import Executor
 from ..shape import Collective, Layout, Shape
 from ..stage import Stage, Team
 from .buffers import lie_in_place, overlap
-from .calls import Call, Ticket, identity
+from .calls import Call, Ticket
 from .meetings import Meeting
 
 
@@ -60,7 +60,7 @@ class Preparer:
                 output = lane.memory("output", layout.output_count, element)
             scratch = lane.memory("scratch", self._scratch_bytes // element.size_bytes, element)
             members.append((lane.resources(chosen), (input, output, scratch)))
-        number = communicator.launches[identity(chosen)] = communicator.launches.get(identity(chosen), -1) + 1
+        number = communicator.lanes[0].count_launch(chosen)
         team = Team(self._stage, collective, shape, number, members, borrowed=False)
         return [
             Part(team, member, ticket.call.terms.algorithm or chosen, ticket, copy)
