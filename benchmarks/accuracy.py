@@ -31,7 +31,9 @@ STARTS = {
         "device.record_us": 0.3,
         "NVLink.bandwidth_gbps": 300,
         "NVLink.latency_us": 0.3,
-        "NVLink.ramps[0].us": 1,
+        "NVLink.ramps[0].us": 0.2,
+        "NVLink.ramps[1].us": 1,
+        "NVLink.ramps[2].us": 1,
         "NVLink.record_us": 0.3,
         "kernel.stage_gbps": 1019,
         "kernel.stage_ramps[0].us": 1,
@@ -46,7 +48,9 @@ STARTS = {
         "device.record_us": 0.3,
         "NVLink.bandwidth_gbps": 450,
         "NVLink.latency_us": 0.3,
-        "NVLink.ramps[0].us": 1,
+        "NVLink.ramps[0].us": 0.2,
+        "NVLink.ramps[1].us": 1,
+        "NVLink.ramps[2].us": 1,
         "NVLink.record_us": 0.3,
         "kernel.stage_gbps": 1675,
         "kernel.stage_ramps[0].us": 1,
@@ -130,6 +134,8 @@ def show_details(name, trials, left_out):
         print(f"  {name}:{ranks} {collective} left out: {bands([trials[place] for place in own], left_out[own])}")
     figures = figures_of(fitted(name, trials))
     print(f"  fitted to all: {', '.join(f'{key} = {figures.get(key, 1):g}' for key in STARTS[name])}")
+    drift = max(abs(figures_of(preset(name)).get(key, 1) / figures.get(key, 1) - 1) for key in STARTS[name])
+    print(f"  the preset's figures are within {drift:.1%} of these")
 
 
 def show(what, error, target):

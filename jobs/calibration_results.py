@@ -16,6 +16,8 @@ from .spread_results import aligned
 LARGE_BYTES = 16 * 2**20
 #: A mean error above this says that the machine differs from the starting one in more than its figures.
 POOR_ERROR = 0.15
+#: So may a figure that moves by more than this factor.
+FAR = 3
 
 Status = Literal["determined", "undetermined", "held"]
 
@@ -72,6 +74,18 @@ class Calibration:
         return [figure.name for figure in self.figures if figure.status == "undetermined"]
 
     @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self.mean_error > POOR_ERROR:
+            found.append("a poor fit; the data is noisy, or of another machine, rank count or collective")
+        if far := [each.name for each in self.figures if not 1 / FAR <= each.fitted / each.start <= FAR]:
+            found.append(
+                f"moved by more than a factor of {FAR}, perhaps to stand in for something that {self.base} lacks: "
+                + ", ".join(far)
+            )
+        return found
+
+    @property
     def toml(self) -> str:
         about = f"{self._summary()}. Not determined by them: {', '.join(self.undetermined) or 'nothing'}."
         comment = textwrap.fill(plain(about), 120, initial_indent="# ", subsequent_indent="# ")
@@ -82,16 +96,15 @@ class Calibration:
             file.write(self.toml.encode())
 
     def as_json(self) -> dict[str, Any]:
-        summary = ("base", "mean_error", "mean_error_large", "mean_error_before", "undetermined", "notes", "toml")
-        return {name: getattr(self, name) for name in summary} | {
+        summary = ("base", "mean_error", "mean_error_large", "mean_error_before", "undetermined")
+        return {name: getattr(self, name) for name in (*summary, "warnings", "notes", "toml")} | {
             "figures": [figure._asdict() for figure in self.figures],
             "points": [point._asdict() | {"error": point.error} for point in self.points],
         }
 
     def __str__(self) -> str:
         lines = [*self._point_lines(), *self._figure_lines(), "", self._summary()]
-        if self.mean_error > POOR_ERROR:
-            lines.append("warning: a poor fit; the data is noisy, or of another machine, rank count or collective")
+        lines += [f"warning: {warning}" for warning in self.warnings]
         return "\n".join(map(plain, [*lines, *(f"note: {note}" for note in self.notes)]))
 
     def _summary(self) -> str:

@@ -31,6 +31,14 @@ def test_it_finds_the_figures_that_made_the_times(tmp_path):
     assert result.mean_error < 0.01 < result.mean_error_before
 
 
+def test_it_warns_of_a_figure_that_moves_far(tmp_path):
+    assert calibrate_sync(ring_csv(tmp_path / "near.csv", latency_us=2), topology="flat").warnings == []
+    result = calibrate_sync(ring_csv(tmp_path / "far.csv", latency_us=50), topology="flat")
+    (warning,) = result.warnings
+    assert warning.endswith("lacks: link.latency_us")
+    assert f"warning: {warning}" in str(result)
+
+
 def test_one_wild_point_does_not_pull_the_fit(tmp_path):
     path = ring_csv(tmp_path / "times.csv")
     path.write_text(path.read_text() + "\nall_gather,4,2048,900")
