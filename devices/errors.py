@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_CHARACTERS = 200
+
 
 class UsageError(ValueError):
     """Bad input, or a call that can never be right. The command line exits with 2."""
@@ -18,7 +20,8 @@ class Undecidable(UsageError):
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> UsageError:
     """The error for a name that is not one of `choices`, with the nearest one that is."""
-    names = list(choices)
-    nearest = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names) or 'nothing'}"
-    return UsageError(f"unknown {what} {name!r}; {hint}")
+    names, typed = {choice.lower(): choice for choice in choices}, str(name)[:_MOST_CHARACTERS]
+    nearest = difflib.get_close_matches(typed.lower(), names, n=1)
+    listed = f"choose from {', '.join(names.values())}" if names else "there are none"
+    hint = f"did you mean {names[nearest[0]]!r}?" if nearest else listed
+    return UsageError(f"unknown {what} {typed if isinstance(name, str) else name!r}; {hint}")

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -47,6 +47,31 @@ def require_writable(path: PathLike) -> None:
             draft = _draft_beside(_resolved(path))
             draft.touch(exist_ok=False)
             draft.unlink()
+
+
+def require_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[object]) -> None:
+    """Refuse outputs that cannot be written, or that would overwrite each other or an input.
+
+    `inputs` are the values that the user gave. Those that name no file, with or without a `:suffix`, do not count.
+    """
+    names = [os.fsdecode(each).strip() for each in inputs if isinstance(each, str | os.PathLike)]
+    read = [path for name in names for path in (name, name.rpartition(":")[0])]
+    written: set[Path] = set()
+    for output in (each for each in outputs if each is not None):
+        require_writable(output)
+        if not _is_replaceable(output):
+            continue
+        if any(_same_file(output, path) for path in read):
+            raise UsageError(f"writing {output} would overwrite an input of this command; choose another name")
+        if _resolved(output) in written:
+            raise UsageError(f"{output} is given for two outputs; choose another name for one")
+        written.add(_resolved(output))
+
+
+def _same_file(one: PathLike, other: PathLike) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return Path(one).samefile(other)
+    return False
 
 
 @contextlib.contextmanager
@@ -90,6 +115,8 @@ def _open_in_place(path: PathLike) -> BinaryIO:
 
 def _is_replaceable(path: PathLike) -> bool:
     """True for a new or ordinary file, False for a stream. Raises for what cannot be written at all."""
+    if not os.fspath(path):
+        raise OSError("the file's name is empty")
     if Path(path).is_dir() or os.fspath(path).endswith(os.sep):
         raise OSError("it is a folder; name a file")
     try:

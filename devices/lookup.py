@@ -41,7 +41,8 @@ def resized(spec: PathLike, ranks: int) -> str:
     require_rank_count(ranks)
     source, _ = _split(spec)
     spec = f"{source}:{ranks}"
-    load_topology(spec)
+    if source not in PRESETS:
+        load_topology(spec)
     return spec
 
 

@@ -1,6 +1,8 @@
 """Device memory in host memory. It is backed, and poisoned, only where it is touched."""
 
+import contextlib
 import mmap
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -9,13 +11,24 @@ from .errors import UsageError
 
 ALWAYS_FITS_BYTES = 2**28
 _BLOCK_BITS = 14
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 #: All ones is NaN in every floating-point type.
 _FLOAT_POISON, _INTEGER_POISON = 0xFF, 0xA5
 
 
+def _free_bytes() -> int:
+    """The machine's free memory, or what a container's limit or `ulimit -v` leaves, if that is less."""
+    process, free = psutil.Process(), [psutil.virtual_memory().available]
+    with contextlib.suppress(OSError, ValueError):  # no container, or "max"
+        free.append(int(_CONTAINER_LIMIT.read_text()) - process.memory_info().rss)
+    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
+        free.append(limit - process.memory_info().vms)
+    return int(max(min(free), 0))
+
+
 def require_memory(size_bytes: int) -> None:
     """Refuse a run whose data cannot fit, before the system starts to swap or kills it."""
-    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (free_bytes := psutil.virtual_memory().available):
+    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (free_bytes := _free_bytes()):
         raise UsageError(
             f"the data needs {size_bytes / 2**30:,.1f} GiB and {free_bytes / 2**30:.1f} GiB are free; "
             "use --no-data (data=False), which gives the same time and verdict, or a smaller size"

@@ -41,7 +41,7 @@ class Case:
         shape = self.shapes[0]
         if not self.executor.defaults.get("sized", True):
             return f"{self.executor.name} on {self.topology.name}"
-        counts = ",".join(str(each.count) for each in self.shapes)
+        counts = " then ".join(str(each.count) for each in self.shapes)
         return f"{self.executor.name} on {self.topology.name}, count {counts} of {shape.element.name}" + (
             ", in place" * shape.in_place
         )

@@ -27,6 +27,7 @@ from .targets import Choice, Target, find_target
 #: Told how much of the work is done, and how much there is.
 Progress = Callable[[int, int], None]
 _LAUNCHES, _LAUNCHES_WITH_MEMORY = 2, 4
+_MANY_SHAPES, _MANY_RANKS = 32, 512
 
 
 async def check_job(target: Target, options: CheckOptions, progress: Progress | None = None) -> CheckResult:
@@ -105,6 +106,9 @@ async def _check_shapes(
     variants = list(_variants(found, options, resize))
     if len(variants) == 1:
         return await check_case(make_case(target, found, variants[0], resize=resize), show_additions=options.additions)
+    if len(variants) > _MANY_SHAPES and isinstance(options.ranks, tuple) and max(options.ranks) >= _MANY_RANKS:
+        with contextlib.suppress(Unsupported):  # If the largest is past a limit, say so now and not in an hour.
+            await check_case(make_case(target, found, variants[-1], resize=resize))
     tally = _Tally()
     for done, variant in enumerate(variants):
         if progress:

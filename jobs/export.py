@@ -6,7 +6,7 @@ from typing import Any
 
 from ..checks.wording import counted
 from ..devices.errors import Undecidable, UsageError
-from ..devices.files import plain, replacing, require_writable
+from ..devices.files import plain, replacing, require_outputs
 from ..ops.formats import Request
 from ..ops.formats.msccl import msccl_executors
 from ..ops.formats.msccl_export import algo_of
@@ -50,8 +50,7 @@ async def export_job(target: Target, options: ExportOptions) -> ExportResult:
     format = options.format or ("msccl" if options.runtime or (output or "").lower().endswith(".xml") else "json")
     if options.runtime and format != "msccl":
         raise UsageError("--runtime is for --format msccl")
-    if output:
-        require_writable(output)
+    require_outputs([output], [target, *options.inputs_named()])
     found = find_target(target, options)
     if len(found) > 1:
         raise UsageError(f"the target has {len(found)} cases; choose one to export with --test or --in-place")

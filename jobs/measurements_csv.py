@@ -81,7 +81,7 @@ def _csv_rows(lines: list[str], header: Header) -> Iterator[tuple[int, list[str]
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
-            if not any(cells) or cells[0].startswith("#") or _headings(cells) == header.headings:
+            if not any(cells) or cells[0].startswith(("#", "```")) or _headings(cells) == header.headings:
                 continue
             if any(cells[len(header.headings) :]):
                 raise csv.Error("it has more cells than the header; put quotes round a number with a comma in it")

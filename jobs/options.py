@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from ..devices.errors import UsageError, unknown
+from ..devices.errors import unknown
+from ..devices.topology import MAX_RANKS
 from . import values
 
 MAX_LAUNCHES = 10_000
@@ -41,10 +42,7 @@ class Options:
     def __post_init__(self) -> None:
         for name, (default, spec) in self.specs().items():
             if (value := getattr(self, name)) is not default:
-                try:
-                    object.__setattr__(self, name, default if value is None else spec.read(value))
-                except UsageError as error:
-                    raise UsageError(f"{name}: {error}") from None
+                object.__setattr__(self, name, default if value is None else values.named(name, spec.read, value))
 
     @classmethod
     @functools.cache
@@ -57,6 +55,12 @@ class Options:
         for name in sorted(given.keys() - cls.specs().keys()):
             raise unknown("option", name, cls.specs())
         return cls(**given)
+
+    def inputs_named(self) -> list[Any]:
+        """The values that can name a file to read."""
+        given = self.given()
+        paths = [value for name, value in given.items() if self.specs()[name][1].path and name != "output"]
+        return [*paths, *given.get("params", {}).values()]
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
@@ -129,6 +133,6 @@ class CheckOptions(ShapeOptions):
         None, "launches, back to back (2, or 4 if a window or rank.launch is used)", values.whole(1, MAX_LAUNCHES)
     )
     ranks: int | Iterable[int] | str | None = option(
-        None, "numbers of ranks to try, such as 2..32 or 2,4,8", values.several(values.whole(1))
+        None, "numbers of ranks to try, such as 2..32 or 2,4,8", values.several(values.whole(1, MAX_RANKS))
     )
     additions: bool = option(False, "show the order in which contributions are added", values.truth, "flag")

@@ -10,17 +10,21 @@ import numpy as np
 
 from ..devices.memory import require_memory
 from ..ops.stage import InputLoader, Judge, Stage, Usage
-from ..scheduler.cluster import Cluster
+from ..scheduler.cluster import Cluster, NeedsData
 from ..scheduler.execution import Execution
 from ..scheduler.faults import parse_fault
 from ..scheduler.findings import Finding, Replay
 from ..scheduler.holds import Holds
 from ..scheduler.hosts import Host
 from ..scheduler.injection import Injection
+from ..scheduler.table import MAX_TASKS, too_many_tasks
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
 from .cases import Case
 from .inputs import generated
 from .log import log, watcher
+
+#: From so many launches of each shape, and of all ranks together, a trial costs little and can save much.
+_MANY_ROUNDS, _MANY_LAUNCHES = 32, 2**14
 
 
 class Performance(NamedTuple):
@@ -61,6 +65,8 @@ async def perform(
 ) -> Performance:
     """Run `replay.launches` launches; or `if_remembers`, if that is more and one launch can differ from the next."""
     timeout_s = DEFAULT_TIMEOUT_S if replay.timeout_s is None else replay.timeout_s
+    if replay.launches >= _MANY_ROUNDS * len(case.shapes) and replay.launches * case.topology.size >= _MANY_LAUNCHES:
+        await _require_room(case, replay.launches)
     with _collector_paused():
         async with Cluster.open(
             case.topology, data=data, timed=timed, seed=replay.seed, timeout_s=timeout_s
@@ -69,6 +75,19 @@ async def perform(
             performance = await perform_on(stage, case, replay, inputs, if_remembers)
         stage.dismantle()
     return performance
+
+
+async def _require_room(case: Case, launches: int) -> None:
+    """Try one launch of each shape, so that too many are refused at once instead of after a minute of queueing."""
+    with _collector_paused(), contextlib.suppress(NeedsData):
+        async with Cluster.open(case.topology, data=False, timed=False) as cluster:
+            stage = Stage(cluster)
+            stage.stands_for = launches // len(case.shapes)
+            await perform_on(stage, case, Replay(len(case.shapes)), None)
+            tasks = len(cluster.table) * (1 if stage.usage.counts_launches else stage.stands_for)
+        stage.dismantle()
+        if tasks > MAX_TASKS:
+            raise too_many_tasks(tasks)
 
 
 async def perform_on(

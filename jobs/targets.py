@@ -75,6 +75,8 @@ def _by_name(name: str) -> object:
     collective, _, algorithm = name.lower().partition("/")
     if collective in ALGORITHMS:
         raise unknown("target", name, [each for each in built_in_names() if each.startswith(f"{collective}/")])
+    if having := [each for each in built_in_names() if each.endswith(f"/{name.lower()}")]:
+        raise UsageError(f"{name!r} needs its collective: {', '.join(having)}")
     raise unknown("target", name, [each for each in built_in_names() if ("/" in each) == bool(algorithm)])
 
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -11,6 +12,14 @@ from ..devices.units import parse_size
 Value = TypeVar("Value")
 _MAX_LIST = 4096
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def named(name: str, read: Callable[[Any], Value], value: Any) -> Value | None:
+    """`read(value)`, with the option's name in a refusal. None stays None."""
+    try:
+        return None if value is None else read(value)
+    except UsageError as error:
+        raise UsageError(f"{name}: {error}") from None
 
 
 def whole(least: int = 0, most: int = 2**63 - 1) -> Callable[[Any], int]:
@@ -69,6 +78,8 @@ def several(read: Callable[[Any], Value]) -> Callable[[Any], tuple[Value, ...]]:
 
     def read_all(given: Any) -> tuple[Value, ...]:
         values: list[Value] = []
+        if isinstance(given, str) and re.search(r"\d,0\d\d\b", given):
+            raise UsageError(f"a comma separates values, so write {given[:40]!r} without separators of thousands")
         for item in given.split(",") if isinstance(given, str) else given if isinstance(given, Iterable) else [given]:
             first, dots, last = item.partition("..") if isinstance(item, str) else (item, "", "")
             items = range(whole()(first), whole()(last) + 1) if dots else [item]

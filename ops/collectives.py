@@ -8,6 +8,7 @@ from ..checks.barriers import hold_barriers
 from ..checks.claims import EVERY_RANK, claim
 from ..devices.errors import UsageError, unknown
 from ..scheduler.rows import Records
+from .counts import MAX_MATRIX_RANKS
 from .messages import MESSAGES
 from .shape import Collective, Layout, Shape, per_rank
 from .uneven import UNEVEN
@@ -44,6 +45,8 @@ def _scattered(shape: Shape, source: int) -> Records:
 
 
 def _exchanged(shape: Shape) -> Records:
+    if shape.ranks > MAX_MATRIX_RANKS:
+        raise UsageError(f"an all-to-all takes up to {MAX_MATRIX_RANKS:,} ranks, not {shape.ranks:,}; use fewer")
     to, source, count = np.arange(shape.ranks)[:, None], np.arange(shape.ranks), shape.count
     return claim(rank=to, offset=source * count, count=count, source=source, source_offset=to * count)
 

@@ -11,7 +11,11 @@ from ..devices.files import read_text
 WORDS = ("even", "skewed")
 MAX_FILE_BYTES = 64 * 2**20
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.00?)?")
-_LIKE_A_NUMBER = re.compile(r"[-+.(]?\d")
+_EXPONENT = re.compile(r"(\d)\.(\d{1,30})[eE]\+?(0?\d|1[0-7])")
+#: With what a program prints in place of a number, so that it is not taken for a label.
+_LIKE_A_NUMBER = re.compile(r"[-+.(]?\d|#|(?i:-?inf|nan|n/a|null|none)$")
+#: Not a spreadsheet's error, such as #DIV/0! or #N/A.
+_COMMENT = re.compile(r"#(?!N/A\b|(?:DIV/0|REF|NUM|VALUE|NAME)[!?]).*|^```.*")
 
 
 def read_counts(given: Any) -> Any:
@@ -61,7 +65,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _table(text: str) -> list[Any]:
     """Rows of numbers. Comments, empty rows, and titles, headers and row labels in words are passed over."""
-    lines = [line.partition("#")[0] for line in text.splitlines()]
+    lines = [_COMMENT.sub("", line) for line in text.splitlines()]
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
     separator = next((each for each in ";\t|," if each in last.strip()), None)
     rows: list[list[int]] = []
@@ -69,13 +73,15 @@ def _table(text: str) -> list[Any]:
         cells = [cell.strip().strip("\"'").strip() for cell in line.split(separator)]
         filled = [place for place, cell in enumerate(cells) if cell.strip(",;")]
         cells = cells[filled[0] : filled[-1] + 1] if filled else []
-        if not cells or (not rows and _is_heading(cells)):
+        if not cells or (not rows and _is_heading(cells, separator)):
             continue
         if len(cells) > 1 and not _LIKE_A_NUMBER.match(cells[0]):
             if re.match(r"(?i)(grand )?(total|sum)", cells[0]):
                 raise UsageError(f"line {number} is a row of totals; delete it")
             cells = cells[1:]
         rows.append([_whole(cell, number) for cell in cells])
+        if len(rows[-1]) != len(rows[0]):
+            raise UsageError(f"line {number} has {len(rows[-1])} numbers, and the first row has {len(rows[0])}")
     if not rows:
         raise UsageError("it has no numbers")
     if len(rows) == 1:
@@ -83,13 +89,18 @@ def _table(text: str) -> list[Any]:
     return [row[0] for row in rows] if all(len(row) == 1 for row in rows) else rows
 
 
-def _is_heading(cells: list[str]) -> bool:
-    """Whether it has words beyond a row's label."""
-    words = [not _LIKE_A_NUMBER.match(cell) and bool(cell) for cell in cells]
-    return words[0] and (len(words) == 1 or any(words[1:]))
+def _is_heading(cells: list[str], separator: str | None) -> bool:
+    """Whether it has words beyond a row's label. Only between blanks can they stand beside numbers, as in a title."""
+    words = [not _LIKE_A_NUMBER.match(cell) for cell in cells if cell]
+    return words[0] and (all(words) or (separator is None and any(words[1:])))
 
 
 def _whole(cell: str, line: int) -> int:
+    # NumPy's savetxt writes 1.200000000000000000e+03. A spreadsheet's 1.23E+08 has lost digits.
+    if match := _EXPONENT.fullmatch(cell):
+        first, rest, power = match.groups()
+        if len(rest) >= int(power) and not rest[int(power) :].strip("0"):
+            return int(first + rest[: int(power)])
     if not _WHOLE.fullmatch(cell):
-        raise UsageError(f"line {line}: expected a whole number with no separators, not {cell[:40]!r}")
+        raise UsageError(f"line {line}: expected a whole number in full, with no separators, not {cell[:40]!r}")
     return int(cell.partition(".")[0])

@@ -106,6 +106,8 @@ class Stage:
         self.usage = Usage()
         #: How many launches are being queued, as far as is known yet.
         self.launches = 0
+        #: In a trial, how many launches each one stands for.
+        self.stands_for = 1
         #: How many targets have been given buffers. An open cluster runs many.
         self.runs = 0
         #: For operators: state that their ranks share, their own judges, and lines for the report.
@@ -211,7 +213,7 @@ class Stage:
                 await team(number).launch(rank, executor, functools.partial(inputs, rank, number))
             if len(sizes) < _RANKS_BEFORE_ESTIMATE and len(table.host_waits) == waits:
                 # Better to refuse now than after a minute of queueing.
-                sizes.append(len(table) - first)
+                sizes.append((len(table) - first) * (1 if self.usage.counts_launches else self.stands_for))
                 if len(sizes) == _RANKS_BEFORE_ESTIMATE and min(sizes) * len(hosts) > MAX_TASKS:
                     raise too_many_tasks(min(sizes) * len(hosts))
 

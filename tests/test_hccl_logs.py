@@ -170,3 +170,28 @@ def test_logs_as_people_save_them():
 def test_fuzzing():
     text = log(ring(2, reduce=True), name="A.b")
     survivors(lambda text: check_sync(document(text), collective="all_reduce"), text, 600)
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_log_that_lost_a_line_is_never_ok(old):
+    lines = log(ring(2, reduce=True), old=old, name="A.b").splitlines(keepends=True)
+    lost = document(*lines[:4], *lines[5:])  # the first copy, which nothing but a claim would miss
+    for judge in (check_sync, run_sync):
+        with pytest.raises(UsageError, match="tasks missing cannot be called ok"):
+            judge(lost)
+    assert check_sync(lost, collective="all_reduce").findings[0].kind == "wrong_result"
+
+
+@pytest.mark.parametrize("old", [False, True])
+@pytest.mark.parametrize("mark", ["#", "  // "])
+def test_a_task_can_be_commented_out(old, mark):
+    lines = log(ring(2, reduce=True), old=old).splitlines(keepends=True)
+    report = check_sync(document(*lines[:3], mark, *lines[3:]), launches=1)
+    assert report.ok and report.tasks == 2 * 11 - 1
+    assert report.notes == ["tasks.log:4: this task is commented out; the log was judged as it stands"]
+    assert check_sync(document(*(f"#12 0.5 {line}" for line in lines)), launches=1).tasks == 2 * 11
+
+
+def test_a_test_that_gtest_failed_is_noted():
+    report = check_sync(document(log(REDUCING, name="A.b").replace("      OK", " FAILED ")))
+    assert "gtest reports that this test failed" in report.notes[0]

@@ -230,6 +230,8 @@ def test_bad_counts_are_refused(collective, counts, message):
         "Tokens for 2 ranks\n,to 0,to 1\nrank 0,1,2\nrank 1,3,4\n",
         '# sizes\n"1"\t"2"\n3.0\t4  # last\n',
         "1 2\n  3   4\n",
+        "1.000000000000000000e+00 2.000000000000000000e+00\n3.0e+00 0.4E+01\n",
+        "```\n1,2\n3,4\n```\n",
         json.dumps(SQUARE, indent=2),
     ],
 )
@@ -253,8 +255,13 @@ def test_a_file_as_people_save_it(text, tmp_path):
         ("[[1, 2], [3", "not valid JSON at line 1"),
         ('{"counts": [1], "counts": [2]}', "given twice"),
         ("[" * 100_000, "nested too deeply"),
+        ("1,1.23E+08\n3,4", "line 1: .* in full"),
+        ("#DIV/0!,2\n3,4", "line 1: .* not '#DIV/0!'"),
+        ("NaN,2\n3,4", "line 1: .* not 'NaN'"),
+        ("a,about 1,2\nb,3,4", "line 1: .* not 'about 1'"),
+        ("1,2\n3,4,5", "line 2 has 3 numbers, and the first row has 2"),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_a_bad_file_is_refused(text, message):
     with pytest.raises(rankloom.UsageError, match=f"counts file name: .*{message}"):

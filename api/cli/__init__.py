@@ -86,7 +86,20 @@ def invoke(words: Sequence[str]) -> int:
     return BAD_INPUT
 
 
+def _interrupted() -> int:
+    print("rankloom: interrupted", file=sys.stderr)
+    return 128 + signal.SIGINT
+
+
+def _unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, or in one of the compiler's callbacks."""
+    if issubclass(event.exc_type, KeyboardInterrupt):
+        os._exit(_interrupted())
+    sys.__unraisablehook__(event)
+
+
 def main() -> NoReturn:
+    sys.unraisablehook = _unraisable
     # Importing Numba makes a million objects that live for ever; collecting among them costs a third of a second.
     gc.set_threshold(1_000_000)
     for stream in (sys.stdout, sys.stderr):
@@ -94,8 +107,7 @@ def main() -> NoReturn:
     try:
         status = invoke(sys.argv[1:])
     except KeyboardInterrupt:
-        print("rankloom: interrupted", file=sys.stderr)
-        status = 128 + signal.SIGINT
+        status = _interrupted()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + 13

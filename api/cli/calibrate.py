@@ -1,9 +1,7 @@
 import argparse
 import sys
-from pathlib import Path
 
-from ..devices.errors import UsageError
-from ..devices.files import plain, require_writable
+from ..devices.files import plain, require_outputs
 from ..jobs.calibrate_options import CalibrateOptions
 from .arguments import Parser, options_from, progress_bar, show
 
@@ -17,10 +15,7 @@ def configure(parser: Parser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, CalibrateOptions)
-    if arguments.output:
-        require_writable(arguments.output)
-        if any(_same_file(arguments.output, path) for path in arguments.measurements):
-            raise UsageError(f"--output would overwrite the measurements in {arguments.output}")
+    require_outputs([arguments.output], [*arguments.measurements, *options.inputs_named()])
 
     from ..jobs.blocking import block_on
     from ..jobs.calibrate import calibrate_job
@@ -35,10 +30,3 @@ def execute(arguments: argparse.Namespace) -> int:
     elif not arguments.json:
         print(f"\n{result.toml}", end="")
     return 0
-
-
-def _same_file(one: str, other: str) -> bool:
-    try:
-        return Path(one).samefile(other)
-    except (OSError, ValueError):
-        return False

@@ -1,6 +1,6 @@
 import argparse
 
-from ..devices.files import require_writable
+from ..devices.files import require_outputs
 from ..jobs.options import CheckOptions
 from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
 
@@ -14,8 +14,7 @@ def configure(parser: Parser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, CheckOptions)
-    if arguments.report:
-        require_writable(arguments.report)
+    require_outputs([arguments.report], [arguments.target, *options.inputs_named()])
 
     from ..jobs.blocking import block_on
     from ..jobs.check import check_job

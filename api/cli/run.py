@@ -1,7 +1,8 @@
 import argparse
 import sys
 
-from ..devices.files import plain, require_writable
+from ..devices.errors import UsageError
+from ..devices.files import plain, require_outputs
 from ..jobs import values
 from ..jobs.options import RunOptions
 from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
@@ -20,10 +21,11 @@ def configure(parser: Parser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, RunOptions)
-    ranks = values.several(values.whole())(arguments.trace_ranks) if arguments.trace_ranks else None
-    arrows = values.truth(arguments.arrows) if arguments.arrows else None
-    for path in filter(None, (arguments.trace, arguments.report)):
-        require_writable(path)
+    ranks = values.named("trace_ranks", values.several(values.whole()), arguments.trace_ranks)
+    arrows = values.named("arrows", values.truth, arguments.arrows)
+    if arguments.trace is None and (ranks, arrows) != (None, None):
+        raise UsageError("--trace-ranks and --arrows are for a trace; add --trace FILE")
+    require_outputs((arguments.trace, arguments.report), [arguments.target, *options.inputs_named()])
 
     from ..jobs.blocking import block_on
     from ..jobs.run import run_job

@@ -1,7 +1,7 @@
 import argparse
 
 from ..devices.errors import UsageError
-from ..devices.files import require_writable
+from ..devices.files import require_outputs
 from ..jobs.sweep_files import plot_format
 from ..jobs.sweep_options import SweepOptions
 from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
@@ -22,8 +22,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.ngpus:
         raise UsageError(f"the number of ranks is part of the topology: --topology h100:{arguments.ngpus}")
     options = options_from(arguments, SweepOptions)
-    for path in filter(None, (arguments.csv, arguments.plot, arguments.report)):
-        require_writable(path)
+    require_outputs((arguments.csv, arguments.plot, arguments.report), [*arguments.targets, *options.inputs_named()])
     if arguments.plot:
         plot_format(arguments.plot)
 

@@ -18,12 +18,14 @@ from ...devices.errors import Unsupported
 from ...scheduler.handles import Buffer
 from ...scheduler.rows import Kind
 from ...scheduler.stream import Stream
+from ...scheduler.table import MAX_TASKS
 from ..links import Span, move_spans
 from ..rank import Peer, Rank
 from ..split import ALIGN_BYTES, split
 
 Parts = Sequence[slice]
 Value = TypeVar("Value")
+MAX_PASSES = 2**16
 _MOST_REMEMBERED = 2**14
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
 
@@ -125,6 +127,9 @@ def passes(parts: Parts, room: int) -> Iterator[Parts]:
     if longest <= room:
         yield parts
         return
+    # Each rank takes a task for each piece, at the least.
+    if longest > MAX_PASSES * room or sum(lengths(parts)) // room * len(parts) > MAX_TASKS:
+        raise Unsupported(f"{-(-longest // room):,} passes through scratch are too many; use more scratch or less data")
     for done in range(0, longest, room):
         yield [piece(part, done, room) for part in parts]
 

@@ -24,7 +24,7 @@ class Request(NamedTuple):
     collective: str | None = None
     test: str | None = None
     in_place: bool | None = None
-    #: Take a log whose last queue is shorter than its heading says as edited, not as cut short.
+    #: Take a log with tasks missing as edited, not as damaged or cut short.
     edited: bool = False
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from ...checks.wording import counted
 from ...devices.elements import ElementType, element_type, reduction_code
 from ...devices.errors import UsageError, unknown
+from ...scheduler.execution import Execution
+from ...scheduler.findings import Finding
 from ...scheduler.rows import LAST_MOVE, NONE, ROW, Kind, Records
 from ...scheduler.sites import Site
 from ...scheduler.table import MAX_REGION_BYTES
@@ -19,7 +21,7 @@ from ..rank import Rank
 from ..shape import Collective, Layout, Shape
 from ..stage import DEFAULT_SCRATCH_BYTES
 from . import Request
-from .hccl_log import Test
+from .hccl_log import HOW_TO_EDIT, Test
 from .listing import LENT, OFFSET_MASK, Bit, Lane, Listing, Memory, Tasks, address, play, require_same, tell
 from .msccl import COLLECTIVES as EVEN_COLLECTIVES
 
@@ -40,7 +42,7 @@ def hccl_executors(file: str, tests: Sequence[Test], request: Request) -> list[E
     claims = [NO_CLAIM if name.lower() in ("", "none") else collective_named(name) for name in names]
     executors, misfits = [], []
     for number in chosen:
-        test = _Imported(file, tests[number], number + 1 if len(tests) > 1 else None, bool(request.in_place))
+        test = _Imported(file, tests[number], number + 1 if len(tests) > 1 else None, request)
         try:
             executors.append(test.executor(claims[number if len(claims) > 1 else 0]))
         except _Misfit as misfit:
@@ -69,8 +71,9 @@ def _choose(file: str, tests: Sequence[Test], wanted: str) -> int:
 
 
 class _Imported:
-    def __init__(self, file: str, test: Test, number: int | None, in_place: bool) -> None:
-        self._file, self._test, self._number, self._in_place = file, test, number, in_place
+    def __init__(self, file: str, test: Test, number: int | None, request: Request) -> None:
+        self._file, self._test, self._number, self._in_place = file, test, number, bool(request.in_place)
+        self._gap = None if request.edited else test.gap
         self.name = file if number is None else f"{file}, test {number}" + (f" ({test.name})" if test.name else "")
         tasks = np.array(test.tasks, np.int64).reshape(-1, 6)
         columns = tasks[np.argsort(tasks[:, 0], kind="stable")].T.copy()
@@ -172,7 +175,14 @@ class _Imported:
         def claim(shape: Shape) -> Records | None:
             return claimed.claim(shape) if _is_claimed(claimed, shape) else None
 
-        return dataclasses.replace(claimed, layout=layout, claim=claim, prepare=prepare)
+        def never_ok(execution: Execution, findings: list[Finding]) -> list[Finding]:
+            findings = claimed.judge(execution, findings) if claimed.judge else findings
+            if not findings:
+                raise UsageError(f"{self._gap}; a log with tasks missing cannot be called ok; {HOW_TO_EDIT}")
+            return findings
+
+        judge = never_ok if self._gap else claimed.judge
+        return dataclasses.replace(claimed, layout=layout, claim=claim, prepare=prepare, judge=judge)
 
     def _operands(self, slices: Records, homes: Records, starts: Records) -> Records:
         spans = [

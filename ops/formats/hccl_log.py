@@ -14,6 +14,7 @@ from ...scheduler.table import MAX_REGION_BYTES
 
 MAX_LINE = 4096
 MAX_QUEUES = 2**16
+HOW_TO_EDIT = "to take a task out on purpose, put # before its line"
 _DATA_TYPES = {0: "int8", 1: "int16", 2: "int32", 3: "fp16", 4: "fp32", 5: "int64", 11: "bf16"}
 _KINDS = {
     "LocalCopy": Kind.LOCAL_COPY,
@@ -46,6 +47,7 @@ _COMPLAINT = _pattern(r"\[(?:ERROR|WARN|WARNING)\]")
 _TASK_LIKE = _pattern(
     r"rankIdx? : \w* (?:,|$)|queueId|threadIdx|DataSlice|topicId|remoteRank|notifyType|index : \d+ \]"
 )
+_COMMENTED = _pattern(r" (?:\x23+|//) \[? ")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 
 
@@ -83,6 +85,8 @@ class Test:
     tasks: list[int] = field(default_factory=list)
     ranks: set[int] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)
+    #: The first place at which the log's own counts show that tasks are missing.
+    gap: str | None = None
 
 
 def _number(name: str, text: str, most: int) -> int:
@@ -178,7 +182,7 @@ class _Reader:
 
     def read(self) -> None:
         # What the lines of one queue start with, and its rank and number. It spares most lines the pattern.
-        start, rank, queue, has_index = "\n", 0, 0, False
+        start, rank, queue, has_index, commented = "\n", 0, 0, False, False
         for line, text in enumerate(self._lines, 1):
             self.line = line
             if len(text) > MAX_LINE:
@@ -190,14 +194,18 @@ class _Reader:
                     self._other(text)
                     continue
                 start, has_index = text[: task.end()], bool(task[3])
+                commented = bool(_COMMENTED.fullmatch(text, 0, task.start()))
                 rank, queue = _number("the rank", task[1], MAX_RANKS - 1), _number("the queue", task[2], MAX_QUEUES - 1)
             text = text[len(start) :]
             if has_index:
                 index, _, text = text.partition("]")
                 self._count(rank, queue, index)
+            self.owed -= 1
+            if commented:
+                self._note("comment", line, "this task is commented out")
+                continue
             self._tasks += rank, queue, line
             self._tasks += self._move(text) if "DataSlice[" in text else (self._operations[text], 0, 0)
-            self.owed -= 1
 
     def _begin(self, name: str | None) -> None:
         self.end_queue()
@@ -212,7 +220,7 @@ class _Reader:
         if expected and not index:
             self._begin(self.tests[-1].name if self.running else None)
         elif expected != index:
-            self._note("index", self.line, f"index {index} stands where {expected} was due")
+            self._note("index", self.line, f"index {index} stands where {expected} was due", gap=index > expected)
         self._next_index[rank, queue] = index + 1
 
     def _move(self, text: str) -> tuple[int, int, int]:
@@ -230,6 +238,8 @@ class _Reader:
         if match := _GTEST.search(text):
             if match[1].upper() == "RUN" and self.running and self.tests[-1].tasks:
                 raise UsageError(f"a test begins before {self.tests[-1].name} has ended; that one is cut short")
+            if match[1].upper() == "FAILED" and self.running:
+                self._note("gtest", self.line, "gtest reports that this test failed")
             self.running = match[1].upper() == "RUN"
             self.end_queue()
             self._begin(match[2] if self.running else None)
@@ -251,11 +261,15 @@ class _Reader:
     def end_queue(self) -> None:
         if self.promised is not None and self.owed:
             found = counted(self.promised - self.owed, "task")
-            self._note("taskNum", self._heading_line, f"taskNum is {self.promised}, but the queue has {found}")
+            what = f"taskNum is {self.promised}, but the queue has {found}"
+            self._note("taskNum", self._heading_line, what, gap=self.owed > 0)
         self.promised = None
 
-    def _note(self, kind: str, line: int, what: str) -> None:
-        self.tests[-1].notes.setdefault(kind, f"{self._file}:{line}: {what}; the log was judged as it stands")
+    def _note(self, kind: str, line: int, what: str, *, gap: bool = False) -> None:
+        test, what = self.tests[-1], f"{self._file}:{line}: {what}"
+        test.notes.setdefault(kind, f"{what}; the log was judged as it stands")
+        if gap and not test.gap:
+            test.gap = what
 
 
 def read_tests(file: str, text: str, *, edited: bool = False) -> list[Test]:
@@ -269,7 +283,7 @@ def read_tests(file: str, text: str, *, edited: bool = False) -> list[Test]:
         if reader.promised is not None and reader.owed > 0 and not edited:
             raise UsageError(
                 f"the log is cut short: its last queue has {reader.promised - reader.owed} of its {reader.promised} "
-                "tasks; if tasks were removed on purpose, correct taskNum"
+                f"tasks; {HOW_TO_EDIT}"
             )
     except UsageError as error:
         raise UsageError(f"{file}:{reader.line}: {error}") from None

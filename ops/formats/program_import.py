@@ -49,8 +49,14 @@ def read_program(file: str, text: str) -> schema.Program:
     except RecursionError:
         raise UsageError(f"{file} is nested far too deep for an exported program") from None
     except (UsageError, msgspec.DecodeError, UnicodeEncodeError) as error:
-        raise UsageError(f"{file}: {str(error)[:300]}") from None
+        raise UsageError(f"{file}{_line_of(error, text)}: {str(error)[:300]}") from None
     return program
+
+
+def _line_of(error: Exception, text: str) -> str:
+    """msgspec places bad syntax by its byte, which no editor shows."""
+    match = re.search(r"^JSON is malformed.*\(byte (\d+)\)$", str(error))
+    return ":" + str(text.encode()[: int(match[1])].count(b"\n") + 1) if match else ""
 
 
 def _require_version(format: object, version: object) -> None:
