@@ -12,6 +12,12 @@ from .jobs.calibrate import calibrate as calibrate
 from .jobs.calibrate import calibrate_sync as calibrate_sync
 from .jobs.calibration_results import Calibration as Calibration
 from .jobs.cluster_group import ClusterGroup as ClusterGroup
+from .jobs.diff import diff as diff
+from .jobs.diff import diff_sync as diff_sync
+from .jobs.diff_results import DiffResult as DiffResult
+from .jobs.export import ExportResult as ExportResult
+from .jobs.export import export as export
+from .jobs.export import export_sync as export_sync
 from .jobs.fused import all_gather_add as all_gather_add
 from .jobs.fused import all_gather_add_sync as all_gather_add_sync
 from .jobs.fused import mega_moe as mega_moe

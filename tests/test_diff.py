@@ -7,10 +7,8 @@ import pytest
 from hccl_logs import document, log, ring
 
 import rankloom
-from rankloom import UsageError
+from rankloom import UsageError, diff_sync, export_sync
 from rankloom.cli import invoke
-from rankloom.jobs.diff import diff_sync
-from rankloom.jobs.export import export_sync
 from rankloom.ops.formats import Document
 
 

@@ -11,8 +11,7 @@ from mangling import survivors
 from msccl_files import ring_all_reduce
 
 import rankloom
-from rankloom import Unsupported, UsageError, check_sync, run_sync
-from rankloom.jobs.export import export_sync
+from rankloom import Unsupported, UsageError, check_sync, export_sync, run_sync
 from rankloom.jobs.targets import built_in_names
 from rankloom.ops.formats import Document
 

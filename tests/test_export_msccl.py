@@ -9,9 +9,8 @@ from hccl_logs import document, log, ring
 from msccl_files import interpret, ring_all_reduce
 
 import rankloom
-from rankloom import Unsupported, UsageError, check_sync, run_sync
+from rankloom import Unsupported, UsageError, check_sync, export_sync, run_sync
 from rankloom.cli import invoke
-from rankloom.jobs.export import export_sync
 from rankloom.jobs.targets import built_in_names
 from rankloom.ops.formats import Document
 
