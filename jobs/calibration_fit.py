@@ -17,12 +17,14 @@ from ..devices.machine import Machine
 from ..scheduler.rows import Records
 from .calibration_trials import Trial, times_us
 
-MAX_ROUNDS = 12
+MAX_ROUNDS = 20
 #: A miss of more than this share counts in proportion, not squared, so that one noisy point cannot pull the rest.
 _NOISE = 0.03
 #: Changing a figure by a factor of e costs as much as missing one point by this share: what need not move stays.
 _INERTIA = 0.04
 _NUDGE = 0.02
+#: The weight of a short step against the misses, when a change is spread.
+_SPREAD = 0.3
 #: A figure whose logarithm is less certain than this is not determined.
 _DOUBT = 0.25
 #: Many passes through a buffer are slow to time, and say nothing that a few do not.
@@ -73,6 +75,23 @@ class _Problem:
 
         return least_squares(misses, point, bounds=self.bounds, loss="soft_l1", f_scale=_NOISE, max_nfev=200).x
 
+    def spread_nearby(self, point: Records, now_us: Records, slopes: Records) -> Records:
+        """Shares the change among all the figures that have an effect.
+
+        Where two paths are critical at once, as the host and the device can be, shortening only one gains nothing.
+        """
+        rows = np.vstack([slopes, _SPREAD * np.eye(len(point))])
+        wanted = np.concatenate([np.log(self.measured_us / now_us), np.zeros(len(point))])
+        return np.clip(point + np.linalg.lstsq(rows, wanted, rcond=None)[0], *self.bounds)
+
+    def towards(self, goal: Records, point: Records, now_us: Records) -> tuple[Records, Records]:
+        """The farthest of a few points on the way that costs less, or else the same point; and its times."""
+        for share in (1, 1 / 2, 1 / 4, 1 / 10):
+            other = point + share * (goal - point)
+            if self.cost(other, other_us := self.times_us(other)) < self.cost(point, now_us):
+                return other, other_us
+        return point, now_us
+
 
 def fit(
     machine: Machine,
@@ -90,13 +109,12 @@ def fit(
         progress(done, MAX_ROUNDS)
         shares_us = problem.shares_us(point, now_us)
         slopes, cost = shares_us / now_us[:, None], problem.cost(point, now_us)
-        step = problem.best_nearby(point, now_us, shares_us) - point
-        for share in (1, 1 / 2, 1 / 4, 1 / 10):
-            if problem.cost(other := point + share * step, other_us := problem.times_us(other)) < cost:
-                point, now_us = other, other_us
+        point, now_us = problem.towards(problem.best_nearby(point, now_us, shares_us), point, now_us)
+        if problem.cost(point, now_us) > (enough := cost * 0.995 - 0.01):
+            other, other_us = problem.towards(problem.spread_nearby(point, now_us, slopes), point, now_us)
+            if problem.cost(other, other_us) > enough:
                 break
-        if problem.cost(point, now_us) > cost * 0.995 - 0.01:
-            break
+            point, now_us = other, other_us
     point[np.abs(point) < 1e-3] = 0
     noise = max(float(np.abs(np.log(now_us / problem.measured_us)).mean()), _NOISE)
     return Fit(problem.machine(point, digits=4), _undetermined(problem.names, slopes / noise))

@@ -146,4 +146,5 @@ class Calibration:
 def _verdict(figure: Figure) -> str:
     if figure.status != "undetermined":
         return figure.status
-    return f"not determined: {f'trades with {figure.trades_with}' if figure.trades_with else 'it has little effect'}"
+    reason = f"trades with {figure.trades_with}" if figure.trades_with else "little effect at this value"
+    return f"not determined: {reason}"

@@ -58,6 +58,12 @@ def test_it_finds_the_size_at_which_the_algorithm_changes(tmp_path):
     assert "usual[0].max_bytes" in result.undetermined
 
 
+def test_it_shortens_the_host_and_the_device_together(tmp_path):
+    """A call takes the longer of the two, and in the preset both take longer than this."""
+    (tmp_path / "times.csv").write_text("topology,collective,size_bytes,time_us\na2:2,gather,4096,9")
+    assert calibrate_sync(tmp_path / "times.csv").mean_error < 0.02
+
+
 def test_a_held_figure_stays(tmp_path):
     result = calibrate_sync(ring_csv(tmp_path / "times.csv"), topology="flat", hold=["*.latency_us"])
     assert {figure.name: figure.status for figure in result.figures}["link.latency_us"] == "held"
