@@ -8,7 +8,7 @@ from typing import Any
 from ..checks.additions import additions
 from ..devices.errors import Unsupported, UsageError
 from ..ops.executor import Executor
-from ..ops.formats import Document, Request, import_document, is_log
+from ..ops.formats import Document, Request, import_document, is_log, is_xml
 from ..ops.formats.comparable import Comparable
 from .blocking import block_on
 from .cases import Case, make_case
@@ -33,7 +33,8 @@ def diff_sync(a: Target, b: Target, **options: Any) -> DiffResult:
 
 
 async def diff_job(a: Target, b: Target, options: DiffOptions) -> DiffResult:
-    cases = _cases((a, b), options)
+    named = [look_up(a), look_up(b)]
+    cases = _cases((a, b), named, options)
     launches = options.launches or max(len(case.shapes) for case in cases)
     checked = [await check_case(dataclasses.replace(case, launches=launches)) for case in cases]
     if not options.launches and any(result.usage.counts_launches for result in checked):
@@ -50,6 +51,8 @@ async def diff_job(a: Target, b: Target, options: DiffOptions) -> DiffResult:
     notes = [f"{side}: {note}" for side, result in zip("AB", checked, strict=True) for note in result.notes]
     if not checked[0].ok and not checked[1].ok:
         notes.append("both have findings, so their orderings are those of one interleaving; run check on each")
+    if differences and sum(isinstance(each, Document) and is_xml(each) for each in named) == 1:
+        notes.append("MSCCL XML moves its data through FIFOs; to compare like with like, export the other as XML too")
     return DiffResult(
         a=cases[0].title,
         b=cases[1].title,
@@ -81,9 +84,8 @@ def _one(document: Document, options: DiffOptions, collective: str | None) -> Ex
     return found[0]
 
 
-def _cases(targets: tuple[Target, Target], options: DiffOptions) -> list[Case]:
+def _cases(targets: tuple[Target, Target], named: list[Any], options: DiffOptions) -> list[Case]:
     """Each option goes to the targets that can take it, and what a file fixes goes to the other as well."""
-    named: list[Any] = [look_up(target) for target in targets]
     logs = [isinstance(each, Document) and is_log(each) for each in named]
     if options.test and not any(logs):
         raise UsageError("--test is for HCCL task logs, and neither target is one")
@@ -98,10 +100,11 @@ def _cases(targets: tuple[Target, Target], options: DiffOptions) -> list[Case]:
         borrowed = found[1 - side].collective.name if logs[side] and found else None
         try:
             found[side] = _one(named[side], options, options.collective or borrowed)
-        except UsageError:
+        except UsageError as misfit:
             if options.collective or not borrowed:
                 raise
-            found[side] = _one(named[side], options, None)  # it cannot be the same, and its transfers will show why
+            unclaimed = _one(named[side], options, None)  # it cannot be the same, and its transfers will show why
+            found[side] = dataclasses.replace(unclaimed, notes=(*unclaimed.notes, str(misfit)))
     return _alike(targets, [found[0], found[1]], logs, plain)
 
 

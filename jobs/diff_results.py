@@ -51,7 +51,7 @@ class DiffResult(Judged):
         additions = {
             True: "additions are in the same order",
             False: "additions are not in the same order",
-            None: "additions were not compared, as that needs a claim",
+            None: "additions were not compared, as that needs a claim (--collective) and both to finish",
         }
         lines = [
             "the same algorithm" if self.ok else counted(len(self.differences), "difference"),

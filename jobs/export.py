@@ -21,6 +21,8 @@ from .perform import perform
 from .results import Judged
 from .targets import Target, find_target
 
+_ROUND_COUNT = 2**20
+
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class ExportResult(Judged):
@@ -90,8 +92,10 @@ async def _as_msccl(case: Case, runtime: str) -> ExportResult:
     notes = [
         f"{counted(len(algo.steps.s), 'step')} in {counted(len(algo.blocks), 'thread block')}, for {runtime}; "
         f"the larger buffer must divide into {counted(algo.chunks, 'chunk')}",
-        "checked here, not on a GPU" + ("" if checked.claim else "; with no claim, results were not checked"),
     ]
+    if (_ROUND_COUNT * case.topology.size) % algo.chunks:
+        notes.append(f"few sizes do; export with a count that splits evenly, such as {1024 * case.topology.size}")
+    notes.append("checked here, not on a GPU" + ("" if checked.claim else "; with no claim, results were not checked"))
     notes += ["its atomic reduces are fixed in one of their orders"] * (not checked.deterministic)
     notes += ["every launch of the file does what the executor's first does"] * checked.usage.counts_launches
     return ExportResult(target=case.title, format="msccl", text="".join(algo_text(algo)), notes=notes)

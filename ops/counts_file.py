@@ -7,9 +7,11 @@ from typing import Any
 
 from ..devices.errors import UsageError, unknown
 from ..devices.files import read_text
+from ..devices.topology import MAX_RANKS
 
 WORDS = ("even", "skewed")
 MAX_FILE_BYTES = 64 * 2**20
+_MAX_LINE_CHARACTERS = 32 * MAX_RANKS
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.00?)?")
 _EXPONENT = re.compile(r"(\d)\.(\d{1,30})[eE]\+?(0?\d|1[0-7])")
 #: With what a program prints in place of a number, so that it is not taken for a label.
@@ -70,6 +72,8 @@ def _table(text: str) -> list[Any]:
     separator = next((each for each in ";\t|," if each in last.strip()), None)
     rows: list[list[int]] = []
     for number, line in enumerate(lines, start=1):
+        if len(line) > _MAX_LINE_CHARACTERS or len(rows) > MAX_RANKS:
+            raise UsageError(f"line {number}: too many numbers; give one for each of up to {MAX_RANKS:,} ranks")
         cells = [cell.strip().strip("\"'").strip() for cell in line.split(separator)]
         filled = [place for place, cell in enumerate(cells) if cell.strip(",;")]
         cells = cells[filled[0] : filled[-1] + 1] if filled else []

@@ -175,3 +175,15 @@ def test_the_command(capsys):
     printed = json.loads(capsys.readouterr().out)
     assert not printed["ok"] and printed["differences"][0]["a"][0]["line"] > 0
     assert invoke(["diff", "all_reduce/ring"]) == 2
+
+
+def test_a_log_that_cannot_take_the_others_claim_says_why():
+    result = diff_sync("all_gather/ring", document(log(ring(4, reduce=True))))
+    assert not result.ok and "all_gather does not fit" in result.notes[0]
+
+
+def test_the_scratch_of_msccl_xml_is_scratch():
+    name, shape = "reduce_scatter/ring", {"topology": "flat:2"}
+    result = diff_sync(name, Document("x", export_sync(name, format="msccl", **shape).text), **shape)
+    assert result.transfers > 0 and "FIFOs" in result.notes[-1]
+    assert "local_copy" not in result.differences[0].message.partition("where B has")[0]

@@ -246,3 +246,10 @@ def test_fuzzing():
     survivors(lambda text: run_sync(Document("fuzzed", text)), VERSION_1.read_text(), 500)
     with pytest.raises(UsageError):
         check_sync(Document("deep", '{"a":' + "[" * 10**6))
+
+
+def test_bad_syntax_is_placed_by_line():
+    with pytest.raises(UsageError, match=r"^typed:3: JSON is malformed"):
+        check_sync(Document("typed", '{\n"name": "é",\n"ranks": 2,}'))
+    with pytest.raises(UsageError, match="cut short"):
+        check_sync(Document("cut", VERSION_1.read_text()[:500]))

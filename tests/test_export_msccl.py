@@ -176,3 +176,9 @@ def test_the_command(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["version"] == 1
     assert invoke(["export", "all_gather/ring", "-o", str(tmp_path / "no" / "folder.json")]) == 2
     assert invoke(["export", "all_gather/ring", "--format", "yaml"]) == 2
+
+
+@pytest.mark.parametrize(("count", "warned"), [(1001, True), (3 * 1024, False)])
+def test_a_count_that_gives_awkward_chunks_is_noted(count, warned):
+    notes = export_sync("all_reduce/ring", topology="flat:3", count=count, format="msccl").notes
+    assert ("few sizes do; export with a count that splits evenly, such as 3072" in notes) == warned

@@ -195,3 +195,7 @@ def test_a_task_can_be_commented_out(old, mark):
 def test_a_test_that_gtest_failed_is_noted():
     report = check_sync(document(log(REDUCING, name="A.b").replace("      OK", " FAILED ")))
     assert "gtest reports that this test failed" in report.notes[0]
+
+
+def test_long_runs_of_blanks_take_no_time():
+    assert check_sync(document(("rank id is" + " " * 4000 + "x\n") * 2000, log(REDUCING))).ok

@@ -260,8 +260,9 @@ def test_a_file_as_people_save_it(text, tmp_path):
         ("NaN,2\n3,4", "line 1: .* not 'NaN'"),
         ("a,about 1,2\nb,3,4", "line 1: .* not 'about 1'"),
         ("1,2\n3,4,5", "line 2 has 3 numbers, and the first row has 2"),
+        ("1 " * 300_000, "too many numbers"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_file_is_refused(text, message):
     with pytest.raises(rankloom.UsageError, match=f"counts file name: .*{message}"):

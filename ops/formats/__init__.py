@@ -32,9 +32,13 @@ def read_document(path: PathLike) -> Document:
     return Document(str(path), read_text(path, "target", MAX_DOCUMENT_BYTES))
 
 
+def is_xml(document: Document) -> bool:
+    return bool(_XML.match(document.text))
+
+
 def is_log(document: Document) -> bool:
     """Whether it can only be an HCCL task log, which may begin with anything."""
-    return not (_XML.match(document.text) or _JSON.match(document.text))
+    return not (is_xml(document) or _JSON.match(document.text))
 
 
 def import_document(document: Document, request: Request) -> list[Executor]:
@@ -47,7 +51,7 @@ def import_document(document: Document, request: Request) -> list[Executor]:
         raise UsageError(f"{name} is empty")
     if not is_log(document) and request.test is not None:
         raise UsageError(f"--test is for HCCL task logs, and {name} is not one")
-    if _XML.match(text):
+    if is_xml(document):
         from .msccl import msccl_executors
         from .msccl_xml import read_algo
 

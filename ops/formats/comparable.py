@@ -145,9 +145,15 @@ def _buffer_names(execution: Execution, moves: Records) -> dict[int, str | int]:
     names: dict[int, str | int] = {region.id: region.name for region in lent}
     touches = table.touches[table.touches["mode"] != Mode.FLAG]
     used = np.concatenate((rows["dst"][moves], rows["src"][moves], touches["address"])) >> OFFSET_BITS
-    for region in (table.regions[id] for id in np.unique(used).tolist() if id not in names):
-        names[region.id] = counts[region.rank]
-        counts[region.rank] += 1
+    regions = [table.regions[id] for id in np.unique(used).tolist()]
+    with_scratch = {region.rank for region in regions if names.get(region.id) == "scratch"}
+    for region in (region for region in regions if region.id not in names):
+        if region.name == "scratch" and region.rank not in with_scratch:  # MSCCL XML brings its own
+            names[region.id] = region.name
+            with_scratch.add(region.rank)
+        else:
+            names[region.id] = counts[region.rank]
+            counts[region.rank] += 1
     return names
 
 

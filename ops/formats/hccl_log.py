@@ -32,7 +32,7 @@ _KINDS = {
 
 def _pattern(text: str) -> re.Pattern[str]:
     """In `text`, a space stands for any blanks or none, and # for a number."""
-    return re.compile(text.replace(" ", r"\s*").replace("#", r"(\d{1,9})\b"), re.ASCII | re.IGNORECASE)
+    return re.compile(text.replace(" ", r"\s*+").replace("#", r"(\d{1,9})\b"), re.ASCII | re.IGNORECASE)
 
 
 _TASK = _pattern(r"rankIdx? : # , (?:queueId|threadIdx) : # , (index :)?")

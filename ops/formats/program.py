@@ -28,6 +28,7 @@ from .listing import OFFSET_MASK
 from .reading import first_sources, launch_numbers, refuse_task, require_no_host_code, require_plain_launches
 
 _EXPORTED = "be exported as JSON"
+_OWN_JUDGE = "a claim with a judge of its own, or a log with tasks missing,"
 
 
 def program_of(
@@ -37,7 +38,7 @@ def program_of(
     require_plain_launches(execution, _EXPORTED)
     require_no_host_code(execution, _EXPORTED)
     if executor.collective.judge is not COLLECTIVES.get(executor.collective.name or "", NO_CLAIM).judge:
-        refuse_task(execution, execution.launches[0].begin, f"a claim with a judge of its own cannot {_EXPORTED}")
+        refuse_task(execution, execution.launches[0].begin, f"{_OWN_JUDGE} cannot {_EXPORTED}")
     table, shape, writer = execution.table, shapes[0], _Writer(execution, shapes[0])
     launches, stops = writer.launches(), _stops(execution, writer.numbers)
     repeats = len(launches) >= len(shapes) and not (usage.counts_launches or stops)

@@ -49,7 +49,8 @@ def read_program(file: str, text: str) -> schema.Program:
     except RecursionError:
         raise UsageError(f"{file} is nested far too deep for an exported program") from None
     except (UsageError, msgspec.DecodeError, UnicodeEncodeError) as error:
-        raise UsageError(f"{file}{_line_of(error, text)}: {str(error)[:300]}") from None
+        why = str(error)[:300].replace("Input data was truncated", "the JSON ends too soon; is the file cut short?")
+        raise UsageError(f"{file}{_line_of(error, text)}: {why}") from None
     return program
 
 
