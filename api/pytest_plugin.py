@@ -4,6 +4,7 @@ pytest imports this at every start, so it imports none of Rankloom's heavy parts
 """
 
 import importlib.util
+import traceback
 from collections.abc import AsyncIterator, Generator
 from typing import TYPE_CHECKING
 
@@ -43,9 +44,12 @@ else:
 def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     """`assert result.ok` shows only a one-line repr. Add the findings of the results that the test holds."""
     report = yield
-    error = call.excinfo
-    if report.failed and error and type(error.value) is AssertionError:
-        for value in error.traceback[-1].locals.values():
+    error = call.excinfo and call.excinfo.value
+    while isinstance(error, BaseExceptionGroup):  # as from a test with a Trio fixture
+        error = error.exceptions[0]
+    if report.failed and type(error) is AssertionError:
+        *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+        for value in frame.f_locals.values():
             findings = type(value).__module__.startswith("rankloom.") and getattr(value, "findings", None)
             if findings and isinstance(findings, list) and (section := ("rankloom", str(value))) not in report.sections:
                 report.sections.append(section)

@@ -4,16 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..devices.elements import ELEMENT_TYPES
 from ..devices.errors import Undecidable, UsageError
 from ..scheduler.execution import Execution
-from ..scheduler.rows import Records
+from ..scheduler.rows import NONE, Records
 from ..scheduler.table import Action, Launch
 from .cells import Cells
 from .claims import Operation
-from .ledger import CELL, COUNTS, EVERY_RANK, NODE, PART, PIECE, Ledger
+from .ledger import ALL_ZERO, CELL, COUNTS, EVERY_RANK, NODE, PART, PIECE, Ledger
 from .provenance import MEMBER, VERDICT, Job, Work, follow
 
 _MAX_PIECES = 2**27
+_ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES], np.int64)
 
 
 class Audit(NamedTuple):
@@ -40,7 +42,8 @@ def audit(execution: Execution, cells: Cells, *, history: bool = False, keep_all
         len(table.launches) - len(launches),
         parts,
         np.array([region.zeroed for region in table.regions], bool),
-        np.array([_neutral_under(action) for action in table.actions], np.int64),
+        np.array([_neutral_under(action) for action in table.actions], np.int64).reshape(-1, 2),
+        _ITEM_BYTES,
         history,
         keep_all,
     )
@@ -118,12 +121,13 @@ def _require_inside(launches: list[Launch], members: Records, parts: Records) ->
                 raise UsageError(f"the claim of {launch.operation.name} overlaps itself or overruns {launch.output}")
 
 
-def _neutral_under(action: Action) -> int:
-    """A bit for each reduction that the values of a memset or fill leave unchanged."""
-    if action.values is None or not action.writes or action.writes[0].element is not action.writes[0].region.element:
-        return 0
-    values = action.values
-    lowest, highest = -np.inf, np.inf
-    if not action.writes[0].element.is_float:
-        lowest, highest = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
-    return sum(bool((values == identity).all()) << op for op, identity in enumerate((0, 1, lowest, highest)))
+def _neutral_under(action: Action) -> tuple[int, int]:
+    """A bit for each reduction that the values of a memset or fill leave unchanged, and in which element type."""
+    if action.values is None or not action.writes:
+        return 0, NONE
+    values, element = action.values, action.writes[0].element
+    lowest, highest = (
+        (-np.inf, np.inf) if element.is_float else (np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
+    )
+    ops = sum(bool((values == identity).all()) << op for op, identity in enumerate((0, 1, lowest, highest)))
+    return ops | ALL_ZERO * (not values.view(np.uint8).any()), element.code

@@ -10,9 +10,9 @@ import numpy as np
 from ..devices.units import format_us
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
-from ..scheduler.rows import PS_PER_US, Kind
+from ..scheduler.rows import NONE, PS_PER_US, Kind
 from ..scheduler.state import Mark, Outcome
-from .causes import MOST_FINDINGS, origin, with_remainder
+from .causes import MOST_FINDINGS, first_upset, origin, with_remainder
 from .dump import dump_lines
 from .waiting import Cause, Root, WaitGraph
 from .wording import counted, ranks_phrase
@@ -83,12 +83,8 @@ def _victims(graph: WaitGraph) -> dict[Cause, set[int]]:
 
 
 def _first_upset(execution: Execution) -> Cause | None:
-    """The first signal that did not arrive exactly once."""
-    steps = execution.steps[execution.first_task :]
-    odd = np.flatnonzero((steps["marks"] & (Mark.DROP | Mark.DUPLICATE) != 0) & (steps["outcome"] == Outcome.DONE))
-    if not len(odd):
+    if (task := first_upset(execution)) == NONE:
         return None
-    task = execution.first_task + int(odd[steps["position"][odd].argmin()])
     root = Root.DROPPED if execution.steps[task]["marks"] & Mark.DROP else Root.DOUBLED
     return Cause(root, execution.rank(task), (task,))
 
@@ -112,9 +108,9 @@ def _grouped(execution: Execution, causes: list[Cause]) -> list[list[Cause]]:
         lines: Hashable = frozenset(origin(execution, task) for task in cause.tasks)
         if cause.root == Root.RAISED:
             lines = _raised_at(_error_of(execution, cause))
-        by_line.setdefault(
-            (cause.root, cause.culprit if Root.RAISED < cause.root < Root.INACTIVE else lines), []
-        ).append(cause)
+        raised = cause.root == Root.FAILED and cause.tasks[0] in execution.errors
+        own = Root.RAISED < cause.root < Root.INACTIVE and not raised
+        by_line.setdefault((cause.root, cause.culprit if own else lines), []).append(cause)
     groups: dict[Hashable, list[Cause]] = {}
     for key, group in by_line.items():
         culprits = {cause.culprit for cause in group}
@@ -179,7 +175,7 @@ def _words(execution: Execution, cause: Cause) -> tuple[str, str, str]:
     stream = f"{rank}'s {execution.table.stream_name(execution.stream(task))}"
     match cause.root:
         case Root.KILLED:
-            died = format_us((execution.deaths[execution.rank(task)] + 1) / PS_PER_US)
+            died = format_us(round(execution.deaths[execution.rank(task)] / PS_PER_US, 4))
             return "task_failed", f"{rank} died at {died}, at its {what}", ""
         case Root.FAILED:
             reason = f": {type(failure).__name__}: {failure}" if (failure := execution.errors.get(task)) else ""
@@ -225,6 +221,8 @@ def _tally(execution: Execution, task: int) -> str:
         return f"{counted(len(ran), 'record')} ran, and {arrived} arrived"
     if not len(records):
         return "its record is missing: nothing records it"
+    if skipped := np.count_nonzero(execution.steps["outcome"][records] == Outcome.SKIPPED):
+        return f"a stream that a switch had disabled skipped {counted(int(skipped), 'record')}"
     if execution.kind(task) == Kind.EVENT_WAIT:
         return "it was reset, and nothing records it again"
     senders = ranks_phrase(execution.stream_ranks[execution.rows["stream"][records]].tolist())

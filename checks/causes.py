@@ -4,9 +4,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
+from ..scheduler.rows import NONE, WAITS
+from ..scheduler.state import Mark, Outcome
 from .wording import counted
 
 #: Of one kind. A program with more causes than this has a deeper one.
@@ -21,6 +24,27 @@ def origin(execution: Execution, task: int) -> Hashable:
     """What the same task of other ranks shares: its line, or in a file that spells every rank out, its kind."""
     site = execution.site(task)
     return (site.file, execution.kind(task)) if site.imported else (site.file, site.line)
+
+
+def first_upset(execution: Execution) -> int:
+    """The first signal that did not arrive exactly once, or NONE."""
+    if first_upset not in execution.studies:
+        steps = execution.steps[execution.first_task :]
+        odd = np.flatnonzero((steps["marks"] & (Mark.DROP | Mark.DUPLICATE) != 0) & (steps["outcome"] == Outcome.DONE))
+        execution.studies[first_upset] = (
+            execution.first_task + odd[steps["position"][odd].argmin()] if len(odd) else NONE
+        )
+    return int(execution.studies[first_upset])
+
+
+def blame_for_loss(execution: Execution, first: int, second: int) -> int | None:
+    """The rank that sent two records in a row. If it waited in between, whoever let it go on may be at fault."""
+    if (upset := first_upset(execution)) != NONE:
+        return execution.rank(upset)
+    rank, between = execution.rank(second), execution.rows[min(first, second) : max(first, second)]
+    waited = (execution.stream_ranks[between["stream"][np.isin(between["kind"], WAITS)]] == rank).any()
+    alone = not waited or execution.signal(second).rank == rank
+    return rank if execution.rank(first) == rank and alone else None
 
 
 def in_order(execution: Execution, cases: Iterable[Case]) -> list[Case]:
@@ -38,7 +62,9 @@ def once_each(execution: Execution, cases: Iterable[Case], describe: Callable[[C
         finding = describe(group[0])
         if others := len({execution.rank(case[0]) for case in group}) - 1:
             note = f"the same happens on {counted(others, 'more rank')}"
-            finding = msgspec.structs.replace(finding, notes=[*finding.notes, note])
+            elsewhere = next(case for case in group if execution.rank(case[0]) != execution.rank(group[0][0]))
+            culprit = finding.culprit if describe(elsewhere).culprit == finding.culprit else None
+            finding = msgspec.structs.replace(finding, notes=[*finding.notes, note], culprit=culprit)
         findings.append(finding)
     return with_remainder(findings, len(groups))
 

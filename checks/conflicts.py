@@ -12,6 +12,7 @@ import numpy as np
 from ..scheduler.compiled import inline, kernel
 from ..scheduler.rows import NONE, OFFSET_BITS, Kind, Mode, Record, Records
 from ..scheduler.state import Outcome
+from .cutting import MODE_BITS
 
 
 class Why(enum.IntEnum):
@@ -73,7 +74,7 @@ def _touch(found: Conflicts, cell: int, task: int, stream: int, mode: int) -> No
             entry, group.before = group.before, entries[group.before].next
             entries[entry].next, totals.free = totals.free, entry
         group.before, group.present, group.mode = group.present, 0, mode
-    elif mode == Mode.ATOMIC and group.present:
+    elif mode % (1 << MODE_BITS) == Mode.ATOMIC and group.present:
         _ask(found, entries[group.present].task, task, cell, Why.ATOMIC)
     entry = group.before
     while entry:

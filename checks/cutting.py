@@ -5,7 +5,9 @@ import numpy as np
 from ..scheduler.compiled import inline, kernel
 from ..scheduler.rows import LAST_MOVE, Kind, Mode, Option, Records
 
-#: The cells from `first` up to `end`.
+MODE_BITS = 2
+#: The cells from `first` up to `end`. Atomic reduces commute only with their likes, so above the MODE_BITS of theirs
+#: stand the reduction and the element type.
 ACCESS = np.dtype([("first", "i4"), ("end", "i4"), ("mode", "i4")], align=True)
 
 
@@ -41,7 +43,9 @@ def list_accesses(
         while operands or (touch < len(touches) and touches[touch].task == task):
             if operands == 2:
                 address, size_bytes = row.dst, row.amount
-                mode = Mode.ATOMIC.value if row.options & Option.ATOMIC else Mode.WRITE.value
+                mode = Mode.WRITE.value
+                if row.options & Option.ATOMIC:
+                    mode = Mode.ATOMIC.value | (int(row.op) << 8 | int(row.element)) << MODE_BITS
                 if row.dst == row.src and not is_reduce(row.kind):
                     mode = Mode.READ.value  # a copy onto itself changes nothing
             elif operands:

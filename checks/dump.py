@@ -8,8 +8,9 @@ from ..scheduler.findings import TaskRef
 from ..scheduler.handles import Flag, Notify
 from ..scheduler.rows import NONE, WAITS
 from ..scheduler.state import Outcome
+from .wording import ranks_phrase
 
-_MOST_LINES = 16
+_MOST_LINES, _MOST_COMPARED = 16, 1024
 
 
 class StuckStream(msgspec.Struct, frozen=True):
@@ -53,20 +54,25 @@ def dump(execution: Execution) -> Dump:
     return Dump(streams, *_signals(execution))
 
 
-def _some(items: list[str], count: int) -> list[str]:
-    return [*items[:_MOST_LINES], *([f"and {count - _MOST_LINES:,} more"] if count > _MOST_LINES else [])]
+def _some(items: list[str]) -> str:
+    rest = len(items) - _MOST_LINES
+    return "; ".join(items[:_MOST_LINES] + [f"and {rest:,} more"] * (rest > 0))
 
 
 def dump_lines(execution: Execution) -> list[str]:
     """The start of the dump, for people."""
     stuck, (bits, flags) = _stuck(execution), _signals(execution)
-    streams = [
-        f"rank {execution.rank(task)}, {execution.table.stream_name(execution.stream(task))}: "
-        f"last {'nothing' if last == NONE else execution.brief(last)}; "
-        f"next {execution.describe(task)} at {execution.place(task)} ({_state(execution, task)})"
-        for last, task in stuck[:_MOST_LINES]
-    ]
-    lines = ["stuck streams:", *(f"  {line}" for line in _some(streams, len(stuck)))] if stuck else []
-    lines += [f"notify bits set: {'; '.join(_some(bits, len(bits))) or 'none'}"] if stuck else []
+    alike: dict[str, list[int]] = {}
+    for last, task in stuck[:_MOST_COMPARED]:
+        what = f"{execution.describe(task)} at {execution.place(task)}".replace(f"rank {execution.rank(task)}'s", "its")
+        before = "nothing" if last == NONE else execution.brief(last)
+        stream = execution.table.stream_name(execution.stream(task))
+        line = f"{stream}: last {before}; next {what} ({_state(execution, task)})"
+        alike.setdefault(line, []).append(execution.rank(task))
+    shown = list(alike.items())[:_MOST_LINES]
+    lines = ["stuck streams:", *(f"  {ranks_phrase(ranks)}, {line}" for line, ranks in shown)] if stuck else []
+    if rest := len(stuck) - sum(len(ranks) for _, ranks in shown):
+        lines.append(f"  and {rest:,} more")
+    lines += [f"notify bits set: {_some(bits) or 'none'}"] if stuck else []
     values = [f"{name} = {value}" for name, value in flags.items()]
-    return lines + ([f"flags: {'; '.join(_some(values, len(values)))}"] if flags else [])
+    return lines + ([f"flags: {_some(values)}"] if flags else [])

@@ -1,9 +1,10 @@
-"""Events under `check`: which record a wait follows in every interleaving, and whether a reset can strand it.
+"""Events under `check`: what a wait follows in every interleaving, and whether a reset can strand it.
 
 Each wait is first taken to follow the record that completed its event in this run. Edges that the graph does not
 bear out are weakened, and the graph is built again, until all that are left hold.
 """
 
+import functools
 import itertools
 
 import numpy as np
@@ -25,10 +26,10 @@ class EventOrder:
         self._execution = execution
         #: For each event, its records and resets in the order that ran.
         self._updates: dict[int, list[int]] = {}
-        #: For each wait: the record that it follows or NONE, and the resets that ran just before and just after it.
-        self._follows: dict[int, int] = {}
+        #: For each wait: the tasks that it follows, and the resets that ran just before and just after it.
+        self._follows: dict[int, list[int]] = {}
         self._between: dict[int, list[int]] = {}
-        self._weakened: set[int] = set()
+        self._questions = 0
         self._stranded: list[tuple[int, int]] = []
         if any(type(signal) is Event for signal in execution.table.signals):
             self._read()
@@ -43,7 +44,7 @@ class EventOrder:
             order.tolist(), rows["kind"][order].tolist(), rows["ref"][order].tolist(), strict=True
         ):
             if kind == Kind.EVENT_WAIT:
-                self._follows[task] = completer.get(event, NONE)
+                self._follows[task] = [completer[event]] if event in completer else []
                 self._between[task] = [last_reset.get(event, NONE), NONE]
                 waits.setdefault(event, []).append(task)
                 continue
@@ -58,19 +59,24 @@ class EventOrder:
 
     @property
     def edges(self) -> Records:
-        return np.array([(record, wait) for wait, record in self._follows.items() if record != NONE]).reshape(-1, 2).T
+        return np.array([(task, wait) for wait, tasks in self._follows.items() for task in tasks]).reshape(-1, 2).T
 
     def confirm(self, graph: Graph) -> bool:
         """Whether every edge holds. If not, some have been weakened."""
-        before, self._stranded = dict(self._follows), []
+        before, self._stranded, self._questions = dict(self._follows), [], 0
         doubtful = self._doubtful(graph)
         refs = self._execution.rows["ref"]
-        if sum(len(self._updates.get(refs[wait], ())) ** 2 for wait in doubtful) > _MAX_QUESTIONS:
-            site = self._execution.site(doubtful[0])
-            raise Undecidable(f"{site.file}:{site.line}: this event has too many unordered records and resets to check")
+        for wait in doubtful:
+            self._budget(wait, len(self._updates.get(refs[wait], ())) ** 2)
         for wait in doubtful:
             self._examine(graph, wait, np.array(self._updates.get(refs[wait], ()), np.int32))
         return before == self._follows
+
+    def _budget(self, wait: int, questions: int) -> None:
+        self._questions += questions
+        if self._questions > _MAX_QUESTIONS:
+            site = self._execution.site(wait)
+            raise Undecidable(f"{site.file}:{site.line}: this event has too many unordered records and resets to check")
 
     def _doubtful(self, graph: Graph) -> list[int]:
         """All waits but those whose event is updated in one order, and that lie between the same two resets."""
@@ -92,10 +98,28 @@ class EventOrder:
         sure_resets = is_reset & graph.ordered_before_start(updates, np.full(count, wait))
         possible = ~is_reset & ~precedes[:, sure_resets].any(axis=1)
         first = updates[possible & precedes[:, possible].all(axis=1)].tolist()
-        if self._follows[wait] not in (NONE, *first):
-            self._follows[wait] = first[0] if first and wait not in self._weakened else NONE
-            self._weakened.add(wait)
+        if self._follows[wait]:
+            self._follows[wait] = first or self._before_all(graph, wait, updates[possible])
         self._stranded += [(wait, int(reset)) for reset in updates[is_reset & ~precedes[:, ~is_reset].any(axis=1)][:1]]
+
+    @functools.cached_property
+    def _by_stream(self) -> tuple[Records, Records]:
+        """The completed tasks, a stream after another, and where each stream's start and the last one's end."""
+        order, streams = self._execution.order, self._execution.rows["stream"]
+        tasks = order[np.argsort(streams[order], kind="stable")]
+        return tasks, np.flatnonzero(np.diff(streams[tasks], prepend=NONE, append=NONE))
+
+    def _before_all(self, graph: Graph, wait: int, records: Records) -> list[int]:
+        """Any of the records may release the wait. On each stream, the last task that precedes them all, by halving."""
+        tasks, bounds = self._by_stream
+        low, high = bounds[:-1].copy(), bounds[1:].copy()
+        while len(records) and len(open_ := np.flatnonzero(low < high)):
+            self._budget(wait, len(open_) * len(records))
+            middle = (low[open_] + high[open_]) // 2
+            answers = graph.ordered(tasks[middle].repeat(len(records)), np.tile(records, len(open_)))
+            precedes = answers.reshape(len(open_), -1).all(axis=1)
+            low[open_[precedes]], high[open_[~precedes]] = middle[precedes] + 1, middle[~precedes]
+        return [int(task) for task in tasks[low[low > bounds[:-1]] - 1]]
 
     def stranded(self) -> list[Finding]:
         execution = self._execution

@@ -37,7 +37,7 @@ def completed(execution: Execution, order: Records, first: Kind, last: Kind) -> 
 def history_of(execution: Execution) -> History:
     """The updates of this execution. `before` takes in whatever its cluster had done earlier."""
     if History not in execution.studies:
-        tasks = completed(execution, execution.timeline.order, Kind.STORE, Kind.ADD)
+        tasks = completed(execution, execution.timeline.order[execution.timeline.flags_since :], Kind.STORE, Kind.ADD)
         tasks = tasks[execution.steps["marks"][tasks] & Mark.DROP == 0]
         tasks = tasks[np.argsort(execution.rows["ref"][tasks], kind="stable")]
         flags, after = execution.rows["ref"][tasks], execution.timeline.state.values[tasks]

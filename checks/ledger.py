@@ -1,7 +1,8 @@
 """What each byte is made of, kept by ranges, so that the cost does not depend on their sizes.
 
 A *piece* is a run of bytes that hold a *node* from its coordinate `at` on. A leaf's coordinates are the addresses
-at which it first stood. An inner node's start at 0, where its children are at `left_at` and `right_at`.
+at which it first stood. An inner node's children are `left_at` and `right_at` further on than it is. An element always
+starts at a multiple of its size, so a coordinate also says which byte of an element stands there.
 """
 
 import enum
@@ -13,11 +14,13 @@ from ..scheduler.compiled import inline
 from ..scheduler.rows import NONE, Records
 
 EVERY_RANK = -1
+#: A further bit of a constant's `right`: its bytes are zero, so it leaves a sum of any type unchanged.
+ALL_ZERO = 1 << 4
 
 
 class Made(enum.IntEnum):
     POISON = 0
-    #: `right` has a bit for each reduction that this value leaves unchanged.
+    #: `right` has a bit for each reduction that this value leaves unchanged, in the element type `right_at`.
     CONSTANT = 1
     #: `right` is the launch. `left` is the input that these bytes already were, for another launch, or NONE.
     INPUT = 2
@@ -34,7 +37,8 @@ PART = np.dtype([(name, "i8") for name in ("rank", "offset", "count", "source", 
 NODE = np.dtype(
     [
         *((name, "i8") for name in ("left_at", "right_at", "visit", "visit_at", "sound_at")),
-        *((name, "i4") for name in ("made", "task", "left", "right", "sound_for")),
+        # A reduce is `torn` if an operand's bytes were not whole elements.
+        *((name, "i4") for name in ("made", "task", "left", "right", "sound_for", "torn")),
     ],
     align=True,
 )
@@ -59,7 +63,7 @@ def new_node(ledger: Ledger, made: Made, task: int, left: int, left_at: int, rig
         counts.full = 1
         return POISON_NODE
     node = ledger.nodes[counts.nodes]
-    node.made, node.task, node.visit, node.sound_for = made, task, 0, NONE
+    node.made, node.task, node.visit, node.sound_for, node.torn = made, task, 0, NONE, False
     node.left, node.left_at, node.right, node.right_at = left, left_at, right, right_at
     counts.nodes += 1
     return int(counts.nodes - 1)

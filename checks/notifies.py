@@ -10,7 +10,7 @@ from ..scheduler.findings import Finding
 from ..scheduler.handles import Notify
 from ..scheduler.rows import NONE, Kind, Option, Records
 from ..scheduler.state import Mark, Outcome
-from .causes import MOST_CASES, once_each
+from .causes import MOST_CASES, blame_for_loss, once_each
 from .graph import Graph
 from .pairing import Pairs, list_pairs
 from .reach import Answer
@@ -60,7 +60,7 @@ class NotifyOrder:
             f"two waits can compete for one record of {execution.signal(first)}",
             [first, second, int(execution.steps[first]["cause"])],
             holds=[(first, second)] if execution.outcome(second) == Outcome.DONE else [(first, first)],
-            help="give each stream a notify of its own, or reach the second wait only after the first has passed",
+            help="give each stream its own notify (or channel name=), or reach the second wait after the first passes",
             culprit=execution.rank(first),
         )
 
@@ -85,7 +85,6 @@ def lost_notifies(execution: Execution, possible: list[Loss] | None = None) -> l
 
     def describe(loss: Loss) -> Finding:
         second, first, wait = loss
-        senders = {execution.rank(first), execution.rank(second)}
         twice = execution.steps[second]["marks"] & Mark.DUPLICATE
         return execution.finding(
             "lost_notify",
@@ -95,7 +94,7 @@ def lost_notifies(execution: Execution, possible: list[Loss] | None = None) -> l
             holds=[] if wait == NONE else [(wait, second)],
             help="nothing makes the second record follow the wait for the first; have the waiter signal back first, "
             "or use another notify",
-            culprit=senders.pop() if len(senders) == 1 else None,
+            culprit=blame_for_loss(execution, first, second),
         )
 
     # Two launches of one pair of records also lose the second pair to the first; one report will do.

@@ -8,7 +8,7 @@ from ..scheduler.compiled import apart, inline, kernel
 from ..scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, Kind, Mode, Option, Record, Records
 from ..scheduler.state import Mark, Outcome
 from .cutting import is_reduce
-from .ledger import EVERY_RANK, POISON_NODE, ZERO_NODE, Ledger, Made, append, gather, label, new_node, scatter
+from .ledger import ALL_ZERO, EVERY_RANK, POISON_NODE, ZERO_NODE, Ledger, Made, append, gather, label, new_node, scatter
 
 #: A launch. Each buffer is a range of cells, and each of `shared` and `own` a range of its claim's parts.
 MEMBER = np.dtype(
@@ -24,7 +24,7 @@ VERDICT = np.dtype(
     [(name, "i8") for name in ("member", "address", "size", "node", "at", "source", "offset", "right", "is_input")],
     align=True,
 )
-_FIRST_IDEMPOTENT_OP = 2  # max and min
+_SUM, _FIRST_IDEMPOTENT_OP = 0, 2  # the latter are max and min
 
 
 class Job(NamedTuple):
@@ -37,9 +37,11 @@ class Job(NamedTuple):
     members: Records
     first_member: int
     parts: Records
-    #: For each region, whether it starts as zeros; for each action, the reductions that its value does not change.
+    #: For each region, whether it starts as zeros; for each action, its value's `right` and `right_at` as a constant.
     zeroed: Records
     neutral: Records
+    #: For each element type.
+    item_bytes: Records
     #: Keep copies as nodes, and keep a verdict on every reduced range instead of on each launch's first wrong one.
     history: bool
     keep_all: bool
@@ -54,10 +56,15 @@ class Work(NamedTuple):
 
 
 @inline
-def _is_neutral(ledger: Ledger, node: int, op: int) -> bool:
-    while ledger.nodes[node].made == Made.COPY:
-        node = ledger.nodes[node].left
-    return bool(ledger.nodes[node].made == Made.CONSTANT and ledger.nodes[node].right >> op & 1)
+def _is_neutral(ledger: Ledger, number: int, row: Record, whole: bool) -> bool:
+    while ledger.nodes[number].made == Made.COPY:
+        number = ledger.nodes[number].left
+    node = ledger.nodes[number]
+    if node.made != Made.CONSTANT:
+        return False
+    if row.op == _SUM and node.right & ALL_ZERO:
+        return True
+    return bool(whole and node.right_at == row.element and node.right >> row.op & 1)
 
 
 @inline
@@ -65,20 +72,23 @@ def _combine(ledger: Ledger, work: Work, job: Job, task: int, size: int) -> None
     """Pair the left and right runs byte by byte into the result."""
     row = job.rows[task]
     count = left = right = left_used = right_used = 0
-    corrupt = job.steps[task].marks & Mark.CORRUPT != 0
+    corrupt, mask = job.steps[task].marks & Mark.CORRUPT != 0, job.item_bytes[row.element] - 1
     while size and not ledger.counts[0].full:
         one, other = work.left[left], work.right[right]
-        step = 1 if corrupt else min(one.size - left_used, other.size - right_used)
+        step = min(one.size - left_used, other.size - right_used)
         node, at, other_at = int(one.node), one.at + left_used, other.at + right_used
+        whole = not size & mask and step > mask
+        step = step & ~mask if whole and not corrupt else min(step, (size - 1 & mask) + 1)
         if corrupt:
             node, at, corrupt = new_node(ledger, Made.CORRUPT, task, NONE, 0, NONE, 0), 0, False
         elif not is_reduce(row.kind):
             if job.history:
-                node, at = new_node(ledger, Made.COPY, task, node, at, other.node, other_at), 0
-        elif _is_neutral(ledger, node, row.op):
+                node = new_node(ledger, Made.COPY, task, node, 0, other.node, other_at - at)
+        elif whole and not other_at & mask and _is_neutral(ledger, node, row, not at & mask):
             node, at = other.node, other_at
-        elif not _is_neutral(ledger, other.node, row.op):
-            node, at = new_node(ledger, Made.REDUCE, task, node, at, other.node, other_at), 0
+        elif not (whole and not at & mask and _is_neutral(ledger, other.node, row, not other_at & mask)):
+            node = new_node(ledger, Made.REDUCE, task, node, at, other.node, other_at)
+            ledger.nodes[node].torn, at = not whole or (at | other_at) & mask != 0, 0
         count = append(ledger, work.result, count, step, node, at)
         size, left_used, right_used = size - step, left_used + step, right_used + step
         if left_used == one.size:
@@ -111,8 +121,10 @@ def _overwrite(ledger: Ledger, job: Job, task: int) -> None:
         access = job.accesses[number]
         if access.mode != Mode.READ:
             made = Made.COMPUTED if row.kind == Kind.COMPUTE else Made.CONSTANT
-            neutral = job.neutral[row.ref] if row.kind == Kind.MEMSET or row.kind == Kind.FILL else 0
-            label(ledger, access.first, access.end, new_node(ledger, made, task, NONE, 0, neutral, 0))
+            ops = element = 0
+            if row.kind == Kind.MEMSET or row.kind == Kind.FILL:
+                ops, element = job.neutral[row.ref, 0], job.neutral[row.ref, 1]
+            label(ledger, access.first, access.end, new_node(ledger, made, task, NONE, 0, ops, element))
 
 
 @inline
@@ -173,7 +185,7 @@ def _holds(ledger: Ledger, work: Work, job: Job, member: Record, root: int, at: 
             if not again:
                 stack[depth].node, stack[depth].at, depth = node.left, node.left_at + here, depth + 1
             if not again and node.made == Made.REDUCE:
-                if job.rows[node.task].op != member.op or job.rows[node.task].element != member.element:
+                if node.torn or job.rows[node.task].op != member.op or job.rows[node.task].element != member.element:
                     return False
                 stack[depth].node, stack[depth].at, depth = node.right, node.right_at + here, depth + 1
         if again and member.op < _FIRST_IDEMPOTENT_OP:
@@ -217,7 +229,7 @@ def _judge(ledger: Ledger, work: Work, job: Job, number: int, cells: Records, pa
 def follow(ledger: Ledger, work: Work, job: Job) -> None:
     counts = ledger.counts[0]
     new_node(ledger, Made.POISON, NONE, NONE, 0, NONE, 0)
-    new_node(ledger, Made.CONSTANT, NONE, NONE, 0, 1, 0)
+    new_node(ledger, Made.CONSTANT, NONE, NONE, 0, ALL_ZERO, NONE)
     counts.pieces = len(ledger.cells)
     for cell in range(len(ledger.cells)):
         ledger.cells[cell].first, ledger.cells[cell].room = cell, 1

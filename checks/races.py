@@ -128,7 +128,8 @@ def _describe_cause(execution: Execution, cells: Cells, groups: list[list[Race]]
     related = [group[0] for group in groups[1:] if group[0][3] == Why.CONFLICT]
     for other in related[:_MOST_RELATED]:
         notes.append("also unordered: " + " and ".join(execution.brief(task) for task in other[:2]))
-    return msgspec.structs.replace(finding, notes=notes)
+    one_rank = len({execution.rank(task) for each in groups[0] for task in each[:2]}) == 1
+    return msgspec.structs.replace(finding, notes=notes, culprit=finding.culprit if one_rank else None)
 
 
 def _access(cells: Cells, task: int, cell: int) -> tuple[int, int, int]:
@@ -170,6 +171,8 @@ def _describe_conflict(execution: Execution, cells: Cells, race: Race) -> Findin
         help = "record a notify after the one that must come first, and wait for it before the other"
         if does == did == "reduce into":
             help += "; or, if any order will do, give both atomic=True"
+            if execution.rows[["op", "element"]][early] != execution.rows[["op", "element"]][late]:
+                help += ", one reduction and one type"
     culprit = execution.rank(early) if one_rank else None
     return execution.finding("race", message, [late, early], holds=[(early, late)], help=help, culprit=culprit)
 

@@ -12,6 +12,7 @@ from ..scheduler.execution import Execution
 from ..scheduler.hosts import StreamError
 from ..scheduler.rows import NEVER_PS, NONE, WAITS, Kind, Option
 from ..scheduler.state import Mark, Outcome
+from .causes import blame_for_loss
 from .flag_history import passed_by
 from .missing import blame_for_missing
 from .survey import Survey, survey
@@ -152,8 +153,8 @@ class WaitGraph:
             return None
         tasks = execution.tasks_on(execution.signal(wait).id)
         for record in tasks[execution.steps["marks"][tasks] & Mark.LOST != 0][:1].tolist():
-            senders = {execution.rank(record), execution.rank(int(execution.steps[record]["cause"]))}
-            return Cause(Root.LOST, senders.pop() if len(senders) == 1 else None, (wait, record))
+            culprit = blame_for_loss(execution, int(execution.steps[record]["cause"]), record)
+            return Cause(Root.LOST, culprit, (wait, record))
         return None
 
     def _behind_hosts(self, ranks: list[int], time_ps: int) -> Cause | list[int]:

@@ -1,5 +1,6 @@
 """wrong_result: says what an output holds instead of its claim, and finds the task at which that began."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from ..devices.elements import ELEMENT_TYPES, REDUCTIONS
 from ..devices.errors import Undecidable
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
-from ..scheduler.rows import NONE, Record
+from ..scheduler.rows import NONE, Record, Records
 from .audit import Audit, audit, claims_anything
 from .causes import origin
 from .cells import Cells
@@ -43,7 +44,7 @@ def wrong_results(execution: Execution, cells: Cells) -> list[Finding]:
     )
     wrong = {launches[verdict["member"]].output.rank for verdict in verdicts}
     causes: dict[object, list[tuple[_Fault, Record]]] = {}
-    for verdict in verdicts[:_MOST_EXPLAINED]:
+    for verdict in itertools.islice(_originals(story.nodes, verdicts), _MOST_EXPLAINED):
         fault = _Explanation(execution, story, verdict).fault()
         causes.setdefault((fault.name, fault.task != NONE and origin(execution, fault.task)), []).append(
             (fault, verdict)
@@ -54,13 +55,26 @@ def wrong_results(execution: Execution, cells: Cells) -> list[Finding]:
     return findings
 
 
+def _originals(nodes: Records, verdicts: list[Record]) -> Iterator[Record]:
+    """Leaves out each range that is only a faithful copy of another wrong one."""
+    wrong = {(each["node"], each["at"], each["source"], each["offset"]) for each in verdicts if not each["is_input"]}
+    for verdict in verdicts:
+        node, rest = verdict["node"], (verdict["at"], verdict["source"], verdict["offset"])
+        while nodes[node]["made"] == Made.COPY:
+            if (node := nodes[node]["left"], *rest) in wrong and not verdict["is_input"]:
+                break
+        else:
+            yield verdict
+
+
 def _finding(execution: Execution, cases: list[tuple[_Fault, Record]]) -> Finding:
     fault, verdict = cases[0]
     launch = execution.launches[verdict["member"]]
     where = execution.table.describe_range(int(verdict["address"]), int(verdict["size"]))
     when = f" in launch {launch.number + 1}" if launch.number and launch.borrowed else ""
     task = launch.end if fault.task == NONE else fault.task
-    culprit = execution.rank(task) if fault.certain else None
+    alone = fault.certain and all(execution.rank(other.task) == execution.rank(task) for other, _ in cases)
+    culprit = execution.rank(task) if alone else None
     return execution.finding("wrong_result", f"{where} {fault.says}{when}", [task], help=fault.help, culprit=culprit)
 
 
@@ -137,7 +151,7 @@ class _Explanation:
             return _Fault("input", "was changed", help, last)
         if strays := [leaf for leaf in self.leaves if self._giver(leaf) is None]:
             return self._stray(strays)
-        return self._wrong_reduction() or self._doubled() or self._missing()
+        return self._wrong_reduction() or self._torn() or self._doubled() or self._missing()
 
     def _absent(self) -> set[int]:
         return self.wanted - {self._giver(leaf) for leaf in self.leaves}
@@ -163,9 +177,12 @@ class _Explanation:
             )
         if made == Made.CONSTANT:
             setter = self._task(leaf)
-            what = "still zero" if setter == NONE else f"set by a {self.execution.kind(setter).name.lower()}"
+            what = "still zero" if setter == NONE else f"set by the {self.execution.brief(setter)}"
             task = path[0] if path else setter
-            return _Fault("constant", f"comes from {source}, {what}{lacks}", f"it should hold {self._claimed()}", task)
+            help = f"it should hold {self._claimed()}"
+            if len(self.leaves) > 1:
+                help += ", and that value is not neutral in this reduce"
+            return _Fault("constant", f"comes from {source}, {what}{lacks}", help, task)
         giver = self.execution.launches[self.nodes[leaf[0]]["right"]]
         if giver.operation is not self.operation:
             what = f"launch {giver.number + 1}" if giver.borrowed else "another operation"
@@ -220,6 +237,11 @@ class _Explanation:
             for op, element in (self.execution.rows[["op", "element"]][task].item(), right)
         )
         return _Fault("reduction", f"went through a {used}, not a {claimed}", "use the operation's reduction", task)
+
+    def _torn(self) -> _Fault | None:
+        torn = [value for value in self.parents if self.nodes[value[0]]["torn"]]
+        says, help = "went through a reduce of parts of elements", "move whole elements, to places where elements start"
+        return _Fault("torn", says, help, self._task(min(torn))) if torn else None
 
     def _doubled(self) -> _Fault | None:
         if not self.repeats or REDUCTIONS[self.operation.op] in ("max", "min"):

@@ -42,9 +42,9 @@ class Case:
         if not self.executor.defaults.get("sized", True):
             return f"{self.executor.name} on {self.topology.name}"
         counts = " then ".join(str(each.count) for each in self.shapes)
-        return f"{self.executor.name} on {self.topology.name}, count {counts} of {shape.element.name}" + (
-            ", in place" * shape.in_place
-        )
+        params = (f"{key}={value}" for key, value in shape.params.items() if isinstance(value, int | float))
+        words = [f"count {counts} of {shape.element.name}", *["in place"] * shape.in_place, *params]
+        return f"{self.executor.name} on {self.topology.name}, {', '.join(words)}"
 
     @functools.cached_property
     def data_bytes(self) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any
 
 import trio
 
@@ -17,6 +18,8 @@ from ..ops.split import ALIGN_BYTES
 from ..ops.stage import DEFAULT_SCRATCH_BYTES
 from ..scheduler.cluster import NeedsData
 from ..scheduler.findings import Finding, Replay
+from ..scheduler.rows import Kind
+from . import values
 from .cases import Case, make_case, topology_of, with_ranks
 from .options import CheckOptions
 from .perform import perform
@@ -52,6 +55,8 @@ async def check_case(case: Case, *, show_additions: bool = False) -> CheckResult
     verdict = judge_all(execution)
     if execution.table.flags:
         notes.append("flag updates are taken to release and waits to acquire: a missing fence is not modelled")
+    if execution.rows["amount"][execution.rows["kind"] == Kind.SYNCHRONIZE].any():
+        notes.append("every synchronize is taken to end within its timeout")
     findings = performance.amended(case, verdict.findings)
     return CheckResult(
         target=case.title,
@@ -92,8 +97,16 @@ def _variants(found: Executor | Choice, options: CheckOptions, resize: bool) -> 
             item_bytes = element_type(options.dtype or defaults.get("dtype", "fp32")).size_bytes
             scratch_bytes = DEFAULT_SCRATCH_BYTES if options.scratch_bytes is None else int(options.scratch_bytes)
             counts = [*edge_counts(topology_of(found, sized, resize)[1].size, item_bytes, scratch_bytes)]
-        for count, in_place in itertools.product(counts, modes):
-            yield dataclasses.replace(sized, count=count, in_place=in_place)
+        for count, in_place, params in itertools.product(counts, modes, _each_params(found, options)):
+            yield dataclasses.replace(sized, count=count, in_place=in_place, params=params)
+
+
+def _each_params(found: Executor | Choice, options: CheckOptions) -> Iterator[dict[str, Any]]:
+    """A list for a parameter that takes a number stands for each of its values."""
+    parameters, given = found.parameters if isinstance(found, Executor) else {}, options.params or {}
+    numeric = {key for key, each in parameters.items() if isinstance(each.default, int | float)}
+    lists = [values.choices(key, value) if key in numeric else [value] for key, value in given.items()]
+    return (dict(zip(given, each, strict=True)) for each in itertools.product(*lists))
 
 
 def _cause(finding: Finding) -> Hashable:

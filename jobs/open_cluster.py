@@ -11,11 +11,14 @@ from ..devices.topology import Topology
 from ..ops.groups.lane import members_of, title_of
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
 from .array_collectives import ArrayCollectives, Arrays
+from .check import check_job
 from .cluster_group import ClusterGroup
 from .loaded import Loaded
 from .loader import Loader
+from .options import CheckOptions
 from .plan import Plan
 from .referee import Referee
+from .results import CheckResult
 from .targets import Target
 from .workbench import Workbench
 
@@ -40,6 +43,10 @@ class OpenCluster(Workbench, ArrayCollectives):
 
     async def collective(self, name: str, arrays: Arrays | None, **options: Any) -> list[Any]:
         return await self.group().collective(name, arrays, **options)
+
+    async def check(self, target: Target, **options: Any) -> CheckResult:
+        """`rankloom.check` on this cluster's topology. The cluster itself is left as it is."""
+        return await check_job(target, CheckOptions.read({"topology": self.topology, **options}))
 
     async def plan(self, target: Target, **options: Any) -> Plan:
         return await self.group().plan(target, **options)

@@ -45,6 +45,10 @@ class Judged:
     def ok(self) -> bool:
         return not self.findings
 
+    def __bool__(self) -> bool:
+        """So that `assert result` cannot pass on a failure."""
+        return self.ok
+
     def raise_if_failed(self) -> None:
         __tracebackhide__ = True
         if self.findings:
@@ -105,6 +109,8 @@ class Result(Judged):
         if self.cases:
             return lines + [f"  {line}" for case in self.cases for line in case.summary()]
         covered = f"{counted(self.ranks, 'rank')}, {counted(self.launches, 'launch')}, {counted(self.tasks, 'task')}"
+        if getattr(self, "shapes", 1) > 1:
+            covered = f"up to {covered} in all"
         claim = f"results held to {self.claim}" if self.claim else "no claim, so results were not checked"
         return lines + [f"  {line}" for line in (f"{covered}; {claim}", *self._details(), *self.notes)]
 
@@ -162,6 +168,8 @@ class CheckResult(Result):
                 + ("all give" if self.deterministic else "not all give")
                 + " the same bits"
             )
+        if self.ok and self.usage.remembers:
+            lines.append("a window or rank.launch lets launches differ, so later ones are not covered; see --launches")
         if self.additions is not None:
             lines += _orders(self.additions)
         return lines

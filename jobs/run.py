@@ -78,14 +78,15 @@ async def run_case(case: Case, options: RunOptions) -> RunResult:
 
 def result_of(case: Case, performance: Performance) -> RunResult:
     execution = performance.execution
+    findings, faults = performance.amended(case, _findings(execution)), execution.replay.faults
     return RunResult(
         target=case.title,
-        findings=performance.amended(case, _findings(execution)),
+        findings=findings,
         ranks=case.topology.size,
         launches=execution.replay.launches,
         tasks=execution.task_count,
         claim=performance.claim,
-        notes=[*case.notes, *performance.notes],
+        notes=[*case.notes, *performance.notes, *(f"{fault} broke nothing" for fault in faults if not findings)],
         case=case,
         execution=execution,
         usage=performance.usage,

@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +10,11 @@ from typing import Any, NamedTuple
 from ..devices.errors import UsageError, unknown
 from ..ops.executor import Executor
 from ..ops.formats import Document
+from . import values
 from .sweep_options import SweepOptions
 from .targets import Choice, Target, find_target, is_built_in
 
 MAX_ROWS = 100_000
-_VALUE = re.compile(r",\s*(?:\[([^][]*)\]\s*(?=,|$)|([^,]*))")
 
 
 class Entrant(NamedTuple):
@@ -37,12 +36,12 @@ def entrants_of(targets: Target | Sequence[Target], options: SweepOptions) -> li
     if not listed:
         raise UsageError("a sweep needs at least one target")
     bare = [each for target in dict.fromkeys(listed) for each in _found_in(target, options)]
-    choices = {key: _choices(key, value) for key, value in (options.params or {}).items()}
+    choices = {key: values.choices(key, value) for key, value in (options.params or {}).items()}
     for key in choices:
         if not any(_takes(each.found, key) for each in bare):
             names = (name for each in bare if isinstance(each.found, Executor) for name in each.found.parameters)
             raise unknown("parameter", key, dict.fromkeys(names))
-    taken = [{key: values for key, values in choices.items() if _takes(each.found, key)} for each in bare]
+    taken = [{key: own for key, own in choices.items() if _takes(each.found, key)} for each in bare]
     rows = sum(math.prod(map(len, each.values())) for each in taken) * len(options.sizes_bytes())
     if rows > MAX_ROWS:
         raise UsageError(f"that is {rows:,} runs, above the limit of {MAX_ROWS:,}; try fewer sizes or parameters")
@@ -56,25 +55,14 @@ def _found_in(target: Target, options: SweepOptions) -> Iterator[Entrant]:
         yield Entrant(name, name, target, each, {})
 
 
-def _choices(key: str, value: Any) -> list[Any]:
-    """Text is cut at commas that are not in brackets, and a list or range gives its items. The rest is one value."""
-    if isinstance(value, str):
-        value = list(dict.fromkeys((match[1] or match[2] or "").strip() for match in _VALUE.finditer(f",{value}")))
-    if not isinstance(value, list | tuple | range):
-        return [value]
-    if not 1 <= len(value[: MAX_ROWS + 1]) <= MAX_ROWS:
-        raise UsageError(f"parameter {key} needs from 1 to {MAX_ROWS:,} values")
-    return list(value)
-
-
 def _takes(found: Executor | Choice, key: str) -> bool:
     parameters = found.parameters if isinstance(found, Executor) else {}
     return key in parameters or any(each.kind == each.VAR_KEYWORD for each in parameters.values())
 
 
 def _varied(entrant: Entrant, choices: Mapping[str, list[Any]]) -> Iterator[Entrant]:
-    for values in itertools.product(*choices.values()):
-        params = dict(zip(choices, values, strict=True))
+    for chosen in itertools.product(*choices.values()):
+        params = dict(zip(choices, chosen, strict=True))
         name = " ".join([entrant.name, *(f"{key}={value}" for key, value in params.items())])
         yield entrant._replace(name=name, params=params)
 

@@ -10,7 +10,8 @@ from ..devices.errors import UsageError
 from ..devices.units import parse_size
 
 Value = TypeVar("Value")
-_MAX_LIST = 4096
+_MAX_LIST, _MAX_CHOICES = 4096, 100_000
+_CHOICE = re.compile(r",\s*(?:\[([^][]*)\]\s*(?=,|$)|([^,]*))")
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
@@ -102,6 +103,17 @@ def pairs(given: Any) -> dict[str, Any]:
         if not equals:
             raise UsageError(f"expected key=value, not {key!r}")
     return {key.strip().replace("-", "_"): value.strip() for key, _, value in items}
+
+
+def choices(key: str, value: Any) -> list[Any]:
+    """Text is cut at commas that are not in brackets, and a list or range gives its items. The rest is one value."""
+    if isinstance(value, str):
+        value = list(dict.fromkeys((match[1] or match[2] or "").strip() for match in _CHOICE.finditer(f",{value}")))
+    if not isinstance(value, list | tuple | range):
+        return [value]
+    if not 1 <= len(value[: _MAX_CHOICES + 1]) <= _MAX_CHOICES:
+        raise UsageError(f"parameter {key} needs from 1 to {_MAX_CHOICES:,} values")
+    return list(value)
 
 
 def listed(given: Any) -> tuple[Any, ...]:

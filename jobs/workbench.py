@@ -78,7 +78,9 @@ class Workbench(Cluster):
         return self.memory.array(buffer)
 
     def reset_notifies(self, notifies: Iterable[Notify] | None = None) -> None:
-        """Clear these bits, or all of them."""
+        """Clear these bits; or all of them, and every flag."""
+        if notifies is None:
+            self.reset_flags()
         self.reset_signals(
             each for each in (self.table.signals if notifies is None else notifies) if type(each) is Notify
         )
@@ -126,6 +128,7 @@ class Workbench(Cluster):
                 raise
             finally:
                 self._judged_tasks = len(self.table)
+                self.timeline.restore_links()
             results.append(result_of(case, performance))
         return summed(results)
 

@@ -53,11 +53,13 @@ class Executor:
 
 
 def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
-    """Text stays text for a parameter that is text; otherwise it is a truth value, a number or a size."""
+    """Text stays text for a parameter that is text; otherwise it is a truth value, a number, a size or a list."""
     default = parameter.default if parameter else None
     hint = parameter.annotation if parameter else None
     if not isinstance(value, str) or isinstance(default, str) or hint in (str, "str"):
         return value
+    if isinstance(default, tuple | list):
+        return type(default)(_read(name, each.strip(), None) for each in value.split(",") if each.strip())
     if value.lower() in _TRUTHS:
         return _TRUTHS[value.lower()]
     for reader in (int, float, parse_size):

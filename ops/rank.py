@@ -125,9 +125,12 @@ class Rank(Peer):
     # Helpers. Tasks that they queue carry their caller's line.
 
     def fork(self, streams: int | Iterable[Stream]) -> Fork:
-        """`with rank.fork(2) as (a, b):` starts sub streams after the main stream's tasks, and then joins them."""
-        subs = list(streams) if isinstance(streams, Iterable) else list(map(self.resources.sub, range(streams)))
-        return Fork(self.main.table.here(), self.main, subs, self.resources.notifies_of(None))
+        """`with rank.fork(2) as (a, b):` starts sub streams after the main stream's tasks, and then joins them.
+
+        A number takes the first sub streams that no enclosing fork has.
+        """
+        subs = list(streams) if isinstance(streams, Iterable) else self.resources.unforked(streams)
+        return Fork(self.main.table.here(), self.resources, subs)
 
     def channel(
         self, to: Peer | None, source: Peer | None, stream: Stream | None = None, name: Hashable = None

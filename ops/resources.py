@@ -44,6 +44,8 @@ class Resources:
         self.main = main
         self.scope = scope
         self.subs: dict[int, Stream] = {}
+        #: The streams of the forks that are open.
+        self.forked: set[Stream] = set()
         self.notifies: dict[str | None, Notifies] = {}
         self.events: dict[Hashable, Event] = {}
         self.windows: dict[Hashable, Buffer] = {}
@@ -60,6 +62,12 @@ class Resources:
             self.subs[number] = stream
             self.cluster.activated[self.rank].add(stream)
         return stream
+
+    def unforked(self, count: int) -> list[Stream]:
+        if not isinstance(count, _WHOLE) or count < 0:
+            raise UsageError(f"fork takes a number of sub streams, or a list of them, not {count!r}")
+        subs = itertools.filterfalse(self.forked.__contains__, map(self.sub, itertools.count()))
+        return list(itertools.islice(subs, count))
 
     def use_reduction(self, op: int) -> None:
         for stream in (self.main, *self.subs.values()):

@@ -9,10 +9,12 @@ import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import trio
 
 from ..devices.errors import Undecidable, UsageError
 from ..devices.topology import Topology
+from ..devices.units import format_us
 from .controls import Command
 from .effects import Effects, Memory
 from .handles import Buffer, Event, Signal
@@ -94,6 +96,8 @@ class Cluster:
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> AsyncIterator[Self]:
         """Leaving the block ends every Trio task of the cluster. Tasks that nobody has waited for never run."""
+        if not trio.lowlevel.in_trio_task():
+            raise UsageError("this must be awaited under Trio; elsewhere, use run_sync, check_sync and their likes")
         try:
             async with trio.open_nursery() as nursery:
                 cluster = cls(nursery, topology, data=data, timed=timed, seed=seed, timeout_s=timeout_s)
@@ -122,7 +126,7 @@ class Cluster:
 
         async def serve_next() -> None:
             # Trio starts these tasks in any order, so each takes its job only when it runs.
-            if not refusals:
+            if not nursery.cancel_scope.cancel_called:
                 host, body = waiting.popleft()
                 if host.rank is not None:
                     trio.lowlevel.current_task().name = f"rank {host.rank}'s executor"
@@ -156,7 +160,7 @@ class Cluster:
             if self.lives.state(stream) == "failed":
                 self.hosts.release(waiter, StreamError(f"{stream} has failed; clear or abort it first"))
             elif limit_ps:
-                late = StreamError(f"{stream} was still busy after {limit_ps / PS_PER_US:g} µs")
+                late = StreamError(f"{stream} was still busy after {format_us(limit_ps / PS_PER_US)}")
                 release = functools.partial(self.hosts.release, waiter, late)
                 self.call_at(self.timeline.now_ps + limit_ps, release, lambda: waiter in self.hosts.waiters)
 
@@ -193,6 +197,13 @@ class Cluster:
     def reset_signals(self, signals: Iterable[Signal]) -> None:
         for signal in signals:
             self.timeline.command(Command.RESET, signal.id)
+
+    def reset_flags(self) -> None:
+        self._catch_up()
+        self.timeline.flags_since = len(self.timeline.order)
+        for flag in self.table.flags.values():
+            self.timeline.command(Command.RESET, flag.id)
+            self._effects.store.put(flag.buffer, np.zeros(1, flag.buffer.element.numpy))
 
     def kill(self, rank: int) -> None:
         self.deaths[rank] = self.timeline.now_ps
@@ -316,9 +327,13 @@ class Cluster:
         if self.timeline.steps[task]["outcome"] == Outcome.STARTED:
             self.timeline.command(Command.FAIL if error else Command.RESUME, self.timeline.state.rows[task]["stream"])
 
-    def _values(self, buffer: Buffer, task: int) -> Any:
+    def _catch_up(self) -> None:
+        """Without data, effects are applied only when someone needs a value."""
         for effect in self._effects.take():
             self._effects.apply(effect)
+
+    def _values(self, buffer: Buffer, task: int) -> Any:
+        self._catch_up()
         values = self._effects.store.get(buffer)
         if values is None:
             site = self.table.sites[int(self.timeline.state.rows[task]["site"])]

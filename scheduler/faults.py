@@ -1,6 +1,7 @@
 """Faults as typed objects, and their spelling: `KIND:key=value,...`."""
 
-from typing import Annotated, ClassVar
+import functools
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -105,7 +106,20 @@ def parse_fault(spec: str | Fault) -> Fault:
         if key in fields:
             raise UsageError(f"fault {str(spec)!r} gives {key} twice")
         fields[key] = value.strip()
+    return kind(**{field.name: _value(spec, field, fields) for field in _fields(kind)})
+
+
+_fields = functools.cache(msgspec.structs.fields)
+_EXPECTED = {"nth": "a whole number from 1", "us": "a time from 0 to 1e12", "factor": "a number from 1 to 1e12"}
+
+
+def _value(spec: str | Fault, field: msgspec.structs.FieldInfo, given: dict[str, str]) -> Any:
+    if field.name not in given:
+        if field.required:
+            raise UsageError(f"fault {str(spec)!r} needs {field.name}=")
+        return field.default
     try:
-        return msgspec.convert(fields, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"fault {str(spec)!r}: {error}") from None
+        return msgspec.convert(given[field.name], field.type, strict=False)
+    except msgspec.ValidationError:
+        expected = _EXPECTED.get(field.name, "a whole number from 0")
+        raise UsageError(f"fault {str(spec)!r}: {field.name} is {expected}, not {given[field.name]!r}") from None

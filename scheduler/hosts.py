@@ -96,7 +96,7 @@ class Hosts:
             of.unstarted -= 1
         try:
             await body()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             host.error = sole(error)
         finally:
             if of:

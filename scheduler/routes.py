@@ -98,8 +98,8 @@ def _limit(fabric: Fabric, network: Network, flow: Record, level: Record, src: i
     for slow in range(len(fabric.slow_pairs)):
         if fabric.slow_pairs[slow].src == src and fabric.slow_pairs[slow].dst == dst:
             slowdown *= fabric.slow_pairs[slow].factor
-    if slowdown != 1.0 and level.width:
-        network.links[flow.link[0]].capacity = level.rate / slowdown
+            if level.width:
+                network.links[flow.link[0]].capacity = level.rate / slowdown
     if 0 < most < level.rate:
         _cap(network, flow, most / slowdown)
     elif slowdown != 1.0 and not level.width:

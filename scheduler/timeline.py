@@ -50,6 +50,8 @@ class Timeline:
         self.wiring = wire(table.topology)
         #: Called with the first new task, after new tasks are known to the timeline and before any of them runs.
         self.on_load: list[Callable[[int], None]] = []
+        #: The place in `order` at which the flags were last all zero.
+        self.flags_since = 0
         self._tasks = self._streams = self._signals = 0
         clock, start_ps = np.zeros(1, CLOCK), np.zeros(table.topology.size, np.int64)
         self.clock = clock[0]
@@ -176,3 +178,6 @@ class Timeline:
         fabric = self.state.fabric
         pairs = np.append(fabric.slow_pairs, np.array([(src, dst, factor)], SLOW_PAIR))
         self.state = self.state._replace(fabric=fabric._replace(slow_pairs=pairs))
+
+    def restore_links(self) -> None:
+        self.state.fabric.slow_pairs["factor"] = 1

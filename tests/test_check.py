@@ -150,6 +150,56 @@ async def test_events(variant, expected):
     assert kinds(await on_one_rank(body, launches=2 if variant in ("reset", "no reset") else 1)) == expected
 
 
+@pytest.mark.parametrize("copied_first", [True, False])
+async def test_a_wait_follows_what_all_its_possible_records_follow(copied_first):
+    async def body(rank):
+        main, reader, done = rank.main, rank.stream(2), rank.event("done")
+        if copied_first:
+            main.local_copy(rank.output, rank.input)
+        reader.wait(done)
+        reader.local_copy(rank.scratch[: rank.count], rank.output)
+        reader.record(rank.notify("read"))
+        with rank.fork(2) as (one, other):
+            if not copied_first:
+                one.local_copy(rank.output, rank.input)
+            one.record(done)
+            other.record(done)
+        main.wait(rank.notify("read"))
+
+    assert kinds(await on_one_rank(body, launches=1)) == ([] if copied_first else ["race"])
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "int32"), ("max", "int32"), ("sum", "int8")])
+async def test_atomics_commute_only_with_their_likes(op, dtype):
+    async def body(rank):
+        with rank.fork(2) as (one, other):
+            one.local_reduce(rank.output, rank.input, atomic=True)
+            other.local_reduce(rank.output.view(dtype), rank.input.view(dtype), op=op, atomic=True)
+
+    assert kinds(await on_one_rank(body, dtype="int32")) == ([] if (op, dtype) == ("sum", "int32") else ["race"])
+
+
+async def test_a_fork_inside_a_fork_takes_other_streams():
+    async def body(rank):
+        with rank.fork(1) as outer, rank.fork(2) as inner:
+            assert [*outer, *inner] == [rank.stream(number) for number in range(3)]
+
+    assert (await on_one_rank(body)).ok
+
+
+async def test_a_list_for_a_number_is_checked_value_by_value():
+    @rankloom.executor()
+    async def body(rank, signals=1, sizes=(1,)):
+        assert sizes == (3, 4096)
+        for _ in range(signals):
+            rank.main.record(rank.notify("x"))
+        rank.main.wait(rank.notify("x"))
+
+    report = await rankloom.check(body, params={"signals": "1,2", "sizes": "3,4K"})
+    assert (report.shapes, kinds(report)) == (2, ["lost_notify"]) and "signals=2 (1 of 2" in str(report)
+    assert report.findings[0].culprit is None  # every rank has the same slip
+
+
 async def test_blocking_records_need_no_acknowledgement():
     async def body(rank, rivals=False):
         with rank.fork(2) as (sub, other):

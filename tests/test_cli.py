@@ -99,12 +99,16 @@ def test_the_plugin_in_a_users_project(pytester):
     pytester.makepyfile(
         test_example=(ROOT / "examples" / "test_with_pytest.py").read_text(),
         test_failing=f"""
-        import rankloom
+        import pytest, rankloom
+        @pytest.mark.trio
+        async def test_with_the_fixture(cluster):
+            result = await cluster.run("all_reduce", faults=["hang:rank=1"])
+            assert result.ok
         def test_plain_assert():
             report = rankloom.check_sync({str(ROOT / "examples/bugs/no_join.py:broken")!r})
             assert report.ok
         """,
     )
     result = pytester.runpytest_subprocess()
-    result.assert_outcomes(passed=2, failed=1)
-    result.stdout.fnmatch_lines(["unjoined_stream: rank 0*", "*help: record a notify*"])
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["timeout: rank 1*", "unjoined_stream: rank 0*", "*help: record a notify*"])

@@ -36,7 +36,7 @@ def opened(browser, path):
     trouble = []
 
     def open_page(result=None):
-        if result:
+        if result is not None:
             result.write_report(path)
         page = context.new_page()
         page.on("pageerror", lambda error: trouble.append(error.stack))

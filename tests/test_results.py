@@ -196,3 +196,69 @@ async def test_verdicts_match_a_model_of_single_elements(op):
         assert result.ok == right, f"seed {seed}"
         verdicts[right] += 1
     assert min(verdicts[True], verdicts[False]) > 60
+
+
+def on_one_rank(body, **options):
+    return rankloom.run_sync(rankloom.executor("all_reduce")(body), topology="flat:1", count=4, **options)
+
+
+@pytest.mark.parametrize("shift", range(9))
+def test_a_reduce_must_meet_whole_elements(shift):
+    @rankloom.executor("all_reduce")
+    async def shifted(rank):
+        main, packed = rank.main, rank.scratch.view("uint8")
+        await barrier(rank, "before")
+        main.memset(rank.scratch[:32])
+        main.local_copy(packed[shift : shift + 16], rank.input.view("uint8"))
+        main.read(packed[64 + shift : 80 + shift], rank.peer(1 - rank.id).input.view("uint8"))
+        main.local_reduce(rank.scratch[:8], rank.scratch[16:24])
+        main.local_copy(rank.output.view("uint8"), packed[shift : shift + 16])
+        await barrier(rank, "after")
+
+    inputs = [np.arange(4, dtype="f4") + 0.3, np.arange(4, dtype="f4") * 1.7]
+    result = rankloom.run_sync(shifted, inputs=inputs)
+    assert result.ok == (result.outputs[0] == sum(inputs)).all() == (shift % 4 == 0)
+    assert result.ok or "parts of elements" in result.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("value", "set_as", "reduced_as", "op", "shift"),
+    [
+        (1, "int32", "int32", "prod", 0),
+        (1, "int32", "int16", "prod", 0),
+        (1, "int16", "int32", "prod", 0),
+        (1, "int32", "int32", "prod", 1),
+        (0, "uint8", "int32", "sum", 1),
+        (0, "uint8", "int32", "max", 0),
+    ],
+)
+def test_a_constant_is_neutral_only_as_the_reduce_sees_it(value, set_as, reduced_as, op, shift):
+    async def body(rank):
+        rank.main.local_copy(rank.output, rank.input)
+        rank.main.memset(rank.scratch[8:16].view(set_as), value)
+        rank.main.local_copy(rank.scratch.view("uint8")[:16], rank.scratch.view("uint8")[32 + shift : 48 + shift])
+        rank.main.local_reduce(rank.output.view(reduced_as), rank.scratch[:4].view(reduced_as), op=op)
+
+    inputs = [np.array([70000, -3, 5, 1], "int32")]
+    result = on_one_rank(body, inputs=inputs)
+    assert result.ok == (result.outputs[0] == inputs[0]).all()
+
+
+def test_copies_of_a_wrong_range_are_one_finding():
+    @rankloom.executor("all_reduce")
+    async def hands_round(rank):
+        rank.main.local_copy(rank.output, rank.input)
+        await barrier(rank, "before")
+        for peer in range(1, rank.size) if rank.id == 0 else ():
+            rank.main.write(rank.peer(peer).output, rank.output)
+        await barrier(rank, "after")
+
+    (finding,) = rankloom.run_sync(hands_round, topology="flat:2").findings
+    assert "missing the contribution of rank 1" in finding.message
+
+
+def test_a_failed_result_is_false():
+    async def nothing(rank):
+        pass
+
+    assert rankloom.run_sync("all_reduce") and not on_one_rank(nothing)

@@ -1,5 +1,7 @@
 """Hand-made streams on an open cluster."""
 
+import asyncio
+
 import numpy as np
 import pytest
 import trio
@@ -213,6 +215,39 @@ async def test_after_an_abort_and_a_reset_the_next_operation_is_right(cluster):
     again.raise_if_failed()
     assert (again.time_us, again.tasks) == (first.time_us, first.tasks)
     assert all((output == sum(inputs)).all() for output in first.outputs + again.outputs)
+
+
+async def test_a_reset_also_clears_flags(cluster):
+    @rankloom.executor("barrier")
+    async def barrier(rank):
+        rankloom.Barrier(rank)()
+
+    assert not await cluster.run(barrier, faults=["fail:rank=2"])
+    cluster.abort()
+    cluster.reset_notifies()
+    assert await cluster.run(barrier)
+    assert cluster.array(cluster.window(0, "barrier", 3, "int64")).tolist() == [1, 1, 1]
+
+
+async def test_a_slow_link_ends_with_its_run(cluster):
+    faults = [], ["slow_link:src=0,dst=1,factor=10"], []
+    before, slow, after = [(await cluster.run("all_reduce/ring", faults=each)).time_us for each in faults]
+    assert before == after < slow
+
+
+async def test_an_executor_that_exits_has_failed_and_other_escapes_come_alone(cluster):
+    @rankloom.executor()
+    async def leaves(rank, how=None):
+        raise how()
+
+    assert [each.kind for each in (await cluster.check(leaves, params={"how": SystemExit})).findings] == ["task_failed"]
+    with pytest.raises(pytest.fail.Exception):
+        await cluster.check(leaves, params={"how": pytest.fail.Exception})
+
+
+def test_awaiting_under_asyncio_names_the_way_out():
+    with pytest.raises(UsageError, match="run_sync"):
+        asyncio.run(rankloom.run("all_reduce"))
 
 
 async def test_tasks_that_the_cluster_does_not_know_can_meet(cluster):
