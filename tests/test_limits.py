@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -99,3 +100,31 @@ def test_ctrl_c_in_a_finalizer_is_not_lost(tmp_path):
     )
     done = subprocess.run([sys.executable, "-m", "rankloom", "run", "lost.py"], cwd=tmp_path, capture_output=True)
     assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"rankloom: interrupted\n")
+
+
+def test_ctrl_c_ends_compiled_code(tmp_path):
+    (tmp_path / "spins.py").write_text(
+        "from rankloom.scheduler.compiled import apart\n"
+        "import numba\n"
+        "@apart\n"
+        "def turn(x): return x * 6364136223846793005 + 1\n"
+        "@numba.njit('int64(int64)', nogil=turn.targetoptions['nogil'])\n"
+        "def spin(x):\n"
+        "    while x != 1: x = turn(x)\n"
+        "    return x\n"
+        "print('spinning', flush=True)\n"
+        "spin(2)\n"
+    )
+    command = [sys.executable, "-m", "rankloom", "run", "spins.py"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        command, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), **pipes
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"spinning\n"
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.2)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(5), process.stderr.read()) == (130, b"rankloom: interrupted\n")
+        finally:
+            process.kill()

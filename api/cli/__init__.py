@@ -6,7 +6,6 @@ Only the chosen command's module is imported, and it imports the work itself onl
 import gc
 import importlib
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from typing import NoReturn
 from ..devices.errors import UsageError, unknown
 from ..devices.files import plain
 from .arguments import Parser
+from .interrupts import interrupted, watch_for_interrupts
 
 COMMANDS = {
     "run": "run a target once, on real data in virtual time",
@@ -86,20 +86,9 @@ def invoke(words: Sequence[str]) -> int:
     return BAD_INPUT
 
 
-def _interrupted() -> int:
-    print("rankloom: interrupted", file=sys.stderr)
-    return 128 + signal.SIGINT
-
-
-def _unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a finalizer, or in one of the compiler's callbacks."""
-    if issubclass(event.exc_type, KeyboardInterrupt):
-        os._exit(_interrupted())
-    sys.__unraisablehook__(event)
-
-
 def main() -> NoReturn:
-    sys.unraisablehook = _unraisable
+    if sys.argv[1:2] != ["serve"]:  # it stops in its own time
+        watch_for_interrupts()
     # Importing Numba makes a million objects that live for ever; collecting among them costs a third of a second.
     gc.set_threshold(1_000_000)
     for stream in (sys.stdout, sys.stderr):
@@ -107,7 +96,7 @@ def main() -> NoReturn:
     try:
         status = invoke(sys.argv[1:])
     except KeyboardInterrupt:
-        status = _interrupted()
+        status = interrupted()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + 13
