@@ -18,6 +18,7 @@ from .measurements_row import MAX_LINE_CHARACTERS, Measurement
 
 #: A CSV file's header is among its first lines.
 MAX_TITLE_LINES = 50
+_LEAST_US, _MOST_US = 1e-3, 86_400e6
 _TIME_UNITS_US = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 #: Each column's headings, less case, spaces and punctuation.
 _COLUMNS = {
@@ -120,6 +121,8 @@ def _csv_measurement(row: dict[str, str], mark: str, unit_us: float) -> Measurem
         time_us = math.nan
     if not 0 < time_us < math.inf:
         raise UsageError(f"time {row['time_us'][:40]!r} is not a number above 0")
+    if not _LEAST_US <= time_us <= _MOST_US:
+        raise UsageError(f"time {row['time_us'][:40]!r} is not from a nanosecond to a day; is its unit right?")
     collective = collective_named(row["collective"]).name if "collective" in row else None
     dtype = element_type(row["dtype"]).name if "dtype" in row else None
     return Measurement(collective, *_csv_placement(row), size_bytes, time_us, dtype)

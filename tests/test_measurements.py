@@ -177,3 +177,9 @@ def test_a_damaged_file_gives_sound_measurements_or_a_refusal(text):
     for found in survivors(parse, text):
         assert found
         assert all(each.size_bytes > 0 and 0 < each.time_us < float("inf") and each.ranks != 0 for each in found)
+
+
+@pytest.mark.parametrize("time", ["1e-300", "1e300"])
+def test_an_absurd_time_is_refused(time):
+    with pytest.raises(UsageError, match=r"line 2: .* from a nanosecond to a day"):
+        parse_measurements(f"size_bytes,time_us\n8,{time}\n", "m.csv")
