@@ -13,7 +13,7 @@ WORDS = ("even", "skewed")
 MAX_FILE_BYTES = 64 * 2**20
 _MAX_LINE_CHARACTERS = 32 * MAX_RANKS
 _WHOLE = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.00?)?")
-_EXPONENT = re.compile(r"(\d)\.(\d{1,30})[eE]\+?(0?\d|1[0-7])")
+_EXPONENT = re.compile(r"(\d)(?:\.(\d{1,30}))?[eE]\+?(0?\d|1[0-7])")
 #: With what a program prints in place of a number, so that it is not taken for a label.
 _LIKE_A_NUMBER = re.compile(r"[-+.(]?\d|#|(?i:-?inf|nan|n/a|null|none)$")
 #: Not a spreadsheet's error, such as #DIV/0! or #N/A.
@@ -102,7 +102,7 @@ def _is_heading(cells: list[str], separator: str | None) -> bool:
 def _whole(cell: str, line: int) -> int:
     # NumPy's savetxt writes 1.200000000000000000e+03. A spreadsheet's 1.23E+08 has lost digits.
     if match := _EXPONENT.fullmatch(cell):
-        first, rest, power = match.groups()
+        first, rest, power = match.groups("")
         if len(rest) >= int(power) and not rest[int(power) :].strip("0"):
             return int(first + rest[: int(power)])
     if not _WHOLE.fullmatch(cell):

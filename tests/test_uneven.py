@@ -230,7 +230,7 @@ def test_bad_counts_are_refused(collective, counts, message):
         "Tokens for 2 ranks\n,to 0,to 1\nrank 0,1,2\nrank 1,3,4\n",
         '# sizes\n"1"\t"2"\n3.0\t4  # last\n',
         "1 2\n  3   4\n",
-        "1.000000000000000000e+00 2.000000000000000000e+00\n3.0e+00 0.4E+01\n",
+        "1.000000000000000000e+00 2.000000000000000000e+00\n3E+00 0.4E+01\n",
         "```\n1,2\n3,4\n```\n",
         json.dumps(SQUARE, indent=2),
     ],
