@@ -19,7 +19,7 @@ from .results import RunResult
 from .run import replay_of, result_of
 from .spread import spread
 from .spread_results import Cause, causes_of, found_again, notes_of
-from .stress_faults import Strike, single_faults
+from .stress_faults import Strike, fewest_faults, single_faults
 from .stress_options import MAX_RUNS, StressOptions
 from .stress_results import Blame, Effect, Injected, StressResult
 from .summing import noted
@@ -109,8 +109,10 @@ async def _stress_case(case: Case, options: StressOptions, progress: Progress | 
     if options.kinds() and not first.ok:
         notes.append("no fault was injected, because the run fails without one")
     room = MAX_RUNS - options.seeds
-    strikes = list(itertools.islice(single_faults(first.execution, options.kinds() if first.ok else ()), room + 1))
-    if len(strikes) > room:
+    kinds = options.kinds() if first.ok else []
+    too_many = fewest_faults(first.execution, kinds) > room
+    strikes = [] if too_many else list(itertools.islice(single_faults(first.execution, kinds), room + 1))
+    if too_many or len(strikes) > room:
         raise UsageError(f"that is above the limit of {MAX_RUNS:,} runs; use fewer ranks, launches or kinds of fault")
     trials = _Trials(case, nominal, first.outputs is not None, options.seeds, tuple(each.fault for each in strikes))
     outcomes = await spread(trials, options.seeds + len(strikes), options, progress)

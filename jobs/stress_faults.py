@@ -29,6 +29,12 @@ def single_faults(execution: Execution, kinds: Sequence[str]) -> Iterator[Strike
         yield Strike(Kill.spelling, str(Kill(rank)), rank, "the start")
 
 
+def fewest_faults(execution: Execution, kinds: Sequence[str]) -> int:
+    """A lower bound on their number, without listing them."""
+    struck = (TARGETS[fault][1] for fault in TARGETS if fault.spelling in kinds and fault is not Corrupt)
+    return sum(int(np.isin(execution.rows["kind"], list(each)).sum()) for each in struck)
+
+
 def _on_tasks(execution: Execution, fault: type[TaskFault]) -> Iterator[Strike]:
     rows = execution.rows
     ranks = execution.stream_ranks[rows["stream"]]
