@@ -1,8 +1,10 @@
 """The ready, write, data handshake."""
 
+import functools
 import struct
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
 
 from ..devices.errors import UsageError
 from ..scheduler.handles import Buffer
@@ -13,9 +15,46 @@ if TYPE_CHECKING:
     from .rank import Peer
 
 _WRITE, _WRITE_REDUCE, _RECORD, _WAIT = map(int, (Kind.WRITE, Kind.WRITE_REDUCE, Kind.RECORD, Kind.WAIT))
-_OPERANDS = struct.Struct("qqq")  # the end of a row
-_pack_operands, _OPERAND_BYTES, _ROW_BYTES = _OPERANDS.pack, _OPERANDS.size, ROW.itemsize
-_NOTHING_YET: tuple[int, object, bytes, bytes] = (NONE, None, b"", b"")
+_OPERAND_BYTES, _ROW_BYTES = struct.calcsize("qqq"), ROW.itemsize  # the operands end a row
+_NOTHING_YET: tuple[Any, ...] = (NONE,) * 7
+_getframe = sys._getframe
+
+
+def _sender(kind: int) -> Callable[["Channel", Buffer, Buffer], None]:
+    """In a loop, all but the addresses and the size is as it was the last time round, and those rows serve again."""
+
+    def send(self: "Channel", dst: Buffer, src: Buffer) -> None:
+        frame, stream = _getframe(1), self.stream
+        table = stream.table
+        place, code, last_kind, element, pack, head, closing = self._last
+        try:
+            if (
+                place == frame.f_lasti
+                and code is frame.f_code
+                and kind == last_kind
+                and dst.count == src.count
+                and dst.element is element is src.element
+                and dst.rank == self._to
+                and src.rank == stream.rank
+                and len(tail := table.tail) <= table.room_bytes
+            ):
+                tail += pack(head, dst.address, src.address, src.count * src.item_bytes, closing)
+                return
+        except AttributeError:
+            pass
+        start = len(table.tail)
+        self.transfer(table.here(), kind, dst, src)
+        if self._to != stream.rank:
+            rows, end = bytes(table.tail[start:]), _ROW_BYTES * (3 - self._opening.count(NONE))
+            head, closing = rows[: end - _OPERAND_BYTES], rows[end:]
+            self._last = frame.f_lasti, frame.f_code, kind, src.element, _packer(len(head), len(closing)), head, closing
+
+    return send
+
+
+@functools.cache
+def _packer(head_bytes: int, closing_bytes: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{head_bytes}sqqq{closing_bytes}s").pack
 
 
 class Channel:
@@ -26,7 +65,7 @@ class Channel:
     any number of writes, or none: that is how a rank that only receives uses it.
     """
 
-    __slots__ = ("_closing", "_last", "_opening", "_site", "_to", "stream")
+    __slots__ = ("_closing", "_last", "_opening", "_to", "stream")
 
     def __init__(self, me: "Peer", to: "Peer | None", source: "Peer | None", stream: Stream, name: Hashable) -> None:
         ready, data = ("ready", "data") if name is None else (("ready", name), ("data", name))
@@ -43,7 +82,7 @@ class Channel:
         except AttributeError:
             raise UsageError("a channel joins peers, such as rank.peer(1), not their numbers") from None
         self._opening, self._closing = (announce, await_ready), (deliver, await_data)
-        self._site, self._last = NONE, _NOTHING_YET
+        self._last = _NOTHING_YET
 
     def _signals(self, site: int, notifies: tuple[int, int]) -> bytes:
         (record, wait), stream = notifies, self.stream.id
@@ -52,40 +91,16 @@ class Channel:
             return both
         return both[_ROW_BYTES if record == NONE else 0 : _ROW_BYTES if wait == NONE else None]
 
-    def write(self, dst: Buffer, src: Buffer) -> None:
-        self.transfer(self.stream.table.here(), _WRITE, dst, src)
-
-    def write_reduce(self, dst: Buffer, src: Buffer) -> None:
-        self.transfer(self.stream.table.here(), _WRITE_REDUCE, dst, src)
+    write = _sender(_WRITE)
+    write_reduce = _sender(_WRITE_REDUCE)
 
     def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:
         stream = self.stream
-        if site == self._site:
-            # In a loop, all but the addresses and the size is as it was the last time round.
-            last_kind, element, head, closing = self._last
-            try:
-                if (
-                    kind == last_kind
-                    and dst.count == src.count
-                    and dst.element is element is src.element
-                    and dst.rank == self._to
-                    and src.rank == stream.rank
-                ):
-                    operands = _pack_operands(dst.address, src.address, src.count * src.item_bytes)
-                    stream.table.tail += head + operands + closing
-                    return
-            except AttributeError:
-                pass
         if type(dst) is Buffer and dst.rank != self._to:
             raise UsageError(f"this channel does not write to rank {dst.rank}, so it cannot guard {dst}")
         tail, closing = stream.table.tail, self._signals(site, self._closing)
-        start = len(tail)
         tail += self._signals(site, self._opening)
         stream.move(site, kind, dst, src, stream.op, 0)
-        if site == self._site and self._to != stream.rank:
-            self._last = kind, src.element, bytes(tail[start:-_OPERAND_BYTES]), closing
-        else:
-            self._site, self._last = site, _NOTHING_YET
         tail += closing
 
     def __enter__(self) -> Stream:

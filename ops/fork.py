@@ -24,11 +24,11 @@ class Fork:
     def _signal(self, name: str, forking: bool) -> None:
         table, site, main, subs = self._main.table, self._site, self._main.id, [sub.id for sub in self._subs]
         numbers = table.stream_numbers
-        notifies = self._notifies.many([(name, numbers[sub] - 1) for sub in subs])
+        notifies = self._notifies.ids(name, [numbers[sub] - 1 for sub in subs])
         senders, waiters = ([main] * len(subs), subs) if forking else (subs, [main] * len(subs))
         table.tail += b"".join(
             [
-                pack_record_and_wait(_RECORD, sender, site, notify.id, NONE, _WAIT, waiter, site, notify.id, NONE)
+                pack_record_and_wait(_RECORD, sender, site, notify, NONE, _WAIT, waiter, site, notify, NONE)
                 for sender, waiter, notify in zip(senders, waiters, notifies, strict=True)
             ]
         )

@@ -88,25 +88,23 @@ class Links:
 
     def _handshakes(self, sending: list[bool], hearing: list[bool]) -> list[list[int]]:
         """For each of a handshake's five tasks, what it refers to at each distance: NONE where it is left out."""
-        me, own = self.rank.id, self.rank.notify
+        me, own = self.rank.id, self.rank.notifies.ids
         ready, data = ("ready", me), ("data", me)
         tos = [peer if sends else None for peer, sends in zip(self._ahead(self.peers), sending, strict=True)]
         sources = [peer if hears else None for peer, hears in zip(self._behind(self.peers), hearing, strict=True)]
         return [
             [source.notify(ready).id if source else NONE for source in sources],
-            [own(("ready", to.id)).id if to else NONE for to in tos],
+            own("ready", [to.id if to else NONE for to in tos]),
             [to.resources.rank if to else NONE for to in tos],
             [to.notify(data).id if to else NONE for to in tos],
-            [own(("data", source.id)).id if source else NONE for source in sources],
+            own("data", [source.id if source else NONE for source in sources]),
         ]
 
     def _forked(self, sending: list[bool], hearing: list[bool]) -> Records:
         resources = self.rank.resources
-        notifies, used = resources.notifies_of(None), [k for k, sends in enumerate(sending) if sends or hearing[k]]
-        streams, forks, joins = np.full((3, len(sending)), NONE, np.int32)
-        streams[used] = [resources.sub(k).id for k in used]
-        forks[used] = [notifies["fork", k].id for k in used]
-        joins[used] = [notifies["join", k].id for k in used]
+        used = [k if sends or hearing[k] else NONE for k, sends in enumerate(sending)]
+        streams = [NONE if k == NONE else resources.sub(k).id for k in used]
+        forks, joins = (resources.notifies_of(None).ids(word, used) for word in ("fork", "join"))
         rows = _rows(_AT_ONCE, np.array([forks, forks, *self._handshakes(sending, hearing), joins, joins], np.int32))
         rows["stream"] = streams
         rows["stream"][::8] = resources.main.id

@@ -30,7 +30,8 @@ class Peer:
         self.id = id
         self.input, self.output, self.scratch = buffers
         self.resources = resources
-        self.notify = resources.notifies_of(subgroup).__getitem__
+        self.notifies = resources.notifies_of(subgroup)
+        self.notify = self.notifies.__getitem__
         self._subgroup = subgroup
         self._element: ElementType = team.shape.element
         self._usage = team.stage.usage

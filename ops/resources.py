@@ -1,7 +1,8 @@
 """What a rank keeps from one launch to the next: streams, notifies and windows, each made on first use."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from ..devices.elements import ElementType
 from ..devices.errors import UsageError
 from ..scheduler.cluster import Cluster
 from ..scheduler.handles import Buffer, Event, Notify, spell
+from ..scheduler.rows import NONE
 from ..scheduler.stream import Stream
 from ..scheduler.table import FIRST_EXTRA_STREAM, TaskTable
 
 _WHOLE = (int, np.integer)
+_id = operator.attrgetter("id")
 
 
 class Notifies(dict[Hashable, Notify]):
@@ -25,12 +28,14 @@ class Notifies(dict[Hashable, Notify]):
         notify = self[name] = self._table.add_signal(Notify, self._rank, (self._scope, name) if self._scope else name)
         return notify
 
-    def many(self, names: Sequence[Hashable]) -> Iterator[Notify]:
-        """The notifies of distinct names, made together."""
-        new = list(itertools.filterfalse(self.__contains__, names))
-        scoped = [(self._scope, name) for name in new] if self._scope else new
-        self.update(zip(new, self._table.add_notifies(self._rank, scoped), strict=True))
-        return map(self.__getitem__, names)
+    def ids(self, word: str, numbers: Sequence[int]) -> list[int]:
+        """The ids of the notifies `(word, number)`, made together. Numbers are distinct; NONE gives NONE."""
+        names = [(word, number) for number in numbers if number != NONE]
+        if new := list(itertools.filterfalse(self.__contains__, names)):
+            scoped = [(self._scope, name) for name in new] if self._scope else new
+            self.update(zip(new, self._table.add_notifies(self._rank, scoped), strict=True))
+        ids = map(_id, map(self.__getitem__, names))
+        return list(ids) if len(names) == len(numbers) else [NONE if each == NONE else next(ids) for each in numbers]
 
 
 class Resources:

@@ -121,7 +121,8 @@ class Stream:
         if place != frame.f_lasti or code is not frame.f_code or stream != self.id:
             row = pack_signal(_RECORD, self.id, table.here(), notify.id, NONE)
             notify.last_record = self.id, frame.f_code, frame.f_lasti, row
-        table.tail += row
+        tail = table.tail
+        tail += row
 
     def wait(self, notify: Notify | Event, timeout_s: float | None = None) -> None:
         """Block until a notify of this rank is set, and clear it; or until an event is complete."""
@@ -129,12 +130,13 @@ class Stream:
         if type(notify) is not Notify or timeout_s is not None:
             return self._wait_otherwise(notify, timeout_s)
         stream, code, place, row = notify.last_wait
-        if place != frame.f_lasti or code is not frame.f_code or stream != self.id:
+        tail = table.tail
+        if place != frame.f_lasti or code is not frame.f_code or stream != self.id or len(tail) > table.room_bytes:
             if notify.rank != self.rank:
                 return self._wait_otherwise(notify, timeout_s)
             row = pack_signal(_WAIT, self.id, table.here(), notify.id, NONE)
             notify.last_wait = self.id, frame.f_code, frame.f_lasti, row
-        table.tail += row
+        tail += row
 
     def _record_otherwise(self, signal: Notify | Event, blocking: bool, timeout_s: float | None) -> None:
         if type(signal) is Notify:

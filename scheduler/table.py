@@ -95,7 +95,8 @@ class TaskTable:
         self._touches = array.array("q")
         self._stored = np.empty(0, ROW)
         self._stored_count = 0
-        self._room_bytes = MAX_TASKS * _ROW_BYTES
+        #: How long the tail may grow.
+        self.room_bytes = MAX_TASKS * _ROW_BYTES
         #: The frame that queued last, and the site of its first instruction.
         self._frame: FrameType | None = None
         self._frame_site = 0
@@ -123,7 +124,7 @@ class TaskTable:
                 self._stored[first:count].view(np.uint8)[:] = new.view(np.uint8)  # records would go field by field
             else:
                 self._stored = new
-            self._stored_count, self._room_bytes = count, (MAX_TASKS - count) * _ROW_BYTES
+            self._stored_count, self.room_bytes = count, (MAX_TASKS - count) * _ROW_BYTES
 
     @property
     def touches(self) -> Records:
@@ -140,7 +141,7 @@ class TaskTable:
         frame = _getframe(depth)
         if frame is not self._frame:
             self._frame, self._frame_site = frame, self.sites.of_code(frame.f_code)
-        if len(self.tail) > self._room_bytes:  # ends an executor that loops for ever
+        if len(self.tail) > self.room_bytes:  # ends an executor that loops for ever
             raise too_many_tasks(len(self))
         return self._frame_site + frame.f_lasti
 
@@ -182,8 +183,8 @@ class TaskTable:
 
     def add_signal(self, kind: type[Named], rank: int, name: Hashable) -> Named:
         if kind is Notify:
-            self._notifies_left[rank] -= 1
-            if self._notifies_left[rank] < 0:
+            left = self._notifies_left[rank] = self._notifies_left[rank] - 1
+            if left < 0:
                 self._refuse_notifies(rank, 1)
         signal = kind(len(self.signals), rank, name)
         self.signals.append(signal)
