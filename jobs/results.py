@@ -129,8 +129,8 @@ class RunResult(Result):
     #: When the last task ended, in virtual time.
     time_us: float
     seed: int
-    #: One array per rank, from the last launch. None without data.
-    outputs: list[np.ndarray] | None
+    #: One array per rank, from the last launch. None without data, which type checkers do not make callers test for.
+    outputs: list[np.ndarray] | Any
 
     def write_trace(self, path: PathLike, *, ranks: Iterable[int] | None = None, arrows: bool | None = None) -> None:
         """Write a Chrome trace of all ranks, or of `ranks`. Unless told, it has arrows if there are not too many."""
