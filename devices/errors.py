@@ -1,6 +1,7 @@
 """The exceptions that mean "the caller is at fault". A broken program gives findings instead."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 _MOST_CHARACTERS = 200
@@ -25,3 +26,8 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> UsageError:
     listed = f"choose from {', '.join(names.values())}" if names else "there are none"
     hint = f"did you mean {names[nearest[0]]!r}?" if nearest else listed
     return UsageError(f"unknown {what} {typed if isinstance(name, str) else name!r}; {hint}")
+
+
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise UsageError(f"{what} needs the extra `{extra}`: in a checkout of Rankloom, run pip install '.[{extra}]'")

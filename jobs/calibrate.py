@@ -1,14 +1,13 @@
 """calibrate: fit a machine's figures to measured times."""
 
 import fnmatch
-import importlib.util
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import trio
 
-from ..devices.errors import UsageError, unknown
+from ..devices.errors import UsageError, require_extra, unknown
 from ..devices.figures import figures_of, limits_of, with_limits
 from ..devices.files import PathLike
 from ..devices.machine import Machine
@@ -37,8 +36,7 @@ async def calibrate_job(
     paths: Paths, options: CalibrateOptions, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Calibration:
     inputs = read_inputs([paths] if isinstance(paths, str | os.PathLike) else list(paths), options)
-    if importlib.util.find_spec("scipy") is None:
-        raise UsageError("calibrate needs SciPy: pip install 'rankloom[calibrate]'")
+    require_extra("calibrate", "calibrate", "scipy")
     from .calibration_fit import fit
 
     start = inputs.base.machine

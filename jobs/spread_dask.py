@@ -1,13 +1,12 @@
 """Lends a job's runs to a Dask cluster. Dask itself moves those of a worker that dies."""
 
 import contextlib
-import importlib.util
 import queue
 import threading
 import time
 from typing import Any
 
-from ..devices.errors import UsageError
+from ..devices.errors import UsageError, require_extra
 from .spread_ledger import Ledger
 from .spread_parcel import pack
 from .spread_worker import Unfit, dask_turn, fingerprint
@@ -21,8 +20,7 @@ class Remote:
     """Talks to the cluster from a thread, since Dask's client blocks and the caller must stay free to be cancelled."""
 
     def __init__(self, work: object, ledger: Ledger, address: str) -> None:
-        if not importlib.util.find_spec("distributed"):
-            raise UsageError("a Dask cluster needs Dask: pip install 'rankloom[dask]'")
+        require_extra("a Dask cluster", "dask", "distributed")
         try:
             self._parcel = pack(work)
         except Exception as error:

@@ -1,13 +1,12 @@
 """A sweep as a CSV file and as a picture."""
 
 import csv
-import importlib.util
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from ..devices.errors import UsageError
+from ..devices.errors import UsageError, require_extra
 from ..devices.files import PathLike, plain, replacing
 from ..devices.units import format_size
 
@@ -43,8 +42,7 @@ def plot_format(path: PathLike) -> str:
     suffix = PurePath(path).suffix.lower().removeprefix(".")
     if suffix not in _PLOT_FORMATS:
         raise UsageError(f"cannot plot to {path}: end the name with .png, .svg or .pdf")
-    if not importlib.util.find_spec("matplotlib"):
-        raise UsageError("a plot needs Matplotlib: pip install 'rankloom[plot]'")
+    require_extra("a plot", "plot", "matplotlib")
     return suffix
 
 

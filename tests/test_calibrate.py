@@ -137,7 +137,7 @@ def test_the_measurements_are_never_overwritten(tmp_path, capsys):
 
 def test_without_scipy_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UsageError, match=r"rankloom\[calibrate\]"):
+    with pytest.raises(UsageError, match=r"pip install '\.\[calibrate\]'"):
         calibrate_sync(ring_csv(tmp_path / "times.csv"), topology="flat")
 
 

@@ -36,7 +36,7 @@ def test_bad_options_are_named(words, nothing_binds, capsys):
 def test_a_missing_extra_is_named(nothing_binds, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "hypercorn", None)
     assert invoke(["serve"]) == 2
-    assert "needs hypercorn: in Rankloom's folder, run pip install '.[serve]'" in capsys.readouterr().err
+    assert "needs the extra `serve`: in a checkout of Rankloom, run pip install '.[serve]'" in capsys.readouterr().err
 
 
 def test_a_port_in_use_is_named(capsys):

@@ -270,4 +270,4 @@ def test_files_are_written_though_nothing_is_sound(tmp_path, capsys):
 def test_a_plot_without_matplotlib(monkeypatch, tmp_path, capsys):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert invoke(["sweep", "all_reduce/ring", "--plot", str(tmp_path / "a.png")]) == 2
-    assert "rankloom[plot]" in capsys.readouterr().err
+    assert "pip install '.[plot]'" in capsys.readouterr().err

@@ -1,8 +1,7 @@
 import argparse
-import importlib.util
 import os
 
-from ..devices.errors import UsageError
+from ..devices.errors import UsageError, require_extra
 from ..jobs.service_options import ServeOptions
 from .arguments import Parser, options_from
 
@@ -16,8 +15,7 @@ def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, ServeOptions)
     if os.name != "posix":
         raise UsageError("serve needs Linux or macOS")
-    if missing := [name for name in ("starlette", "hypercorn") if importlib.util.find_spec(name) is None]:
-        raise UsageError(f"serve needs {' and '.join(missing)}: in Rankloom's folder, run pip install '.[serve]'")
+    require_extra("serve", "serve", "starlette", "hypercorn")
 
     from ..service.server import serve
 
