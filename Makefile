@@ -19,7 +19,7 @@ install:
 	@$(LAYOUT) | cmp -s - build/layout.txt || { \
 		echo "linking rankloom into .venv" && rm -rf build/layout.txt *.egg-info && \
 		$(PIP) install --no-deps --no-build-isolation --config-settings editable_mode=strict --editable . && \
-		$(LAYOUT) > build/layout.txt; }
+		$(BIN)/python -m compileall -q build && $(LAYOUT) > build/layout.txt; }
 
 test: install
 	$(BIN)/pytest

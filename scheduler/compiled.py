@@ -64,6 +64,15 @@ class CacheLocator(numba.core.caching._CacheLocator):  # type: ignore[misc]
         return "0"
 
 
+class _Cache(numba.core.caching.FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing the compiler, which is a third of a warm start."""
+
+    def load_overload(self, signature: object, context: object) -> Any:
+        numba.core.runtime.rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 def _can_write(folder: Path) -> bool:
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -72,13 +81,14 @@ def _can_write(folder: Path) -> bool:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code between processes if there is a place to."""
-    users_choice, numba.config.CACHE_LOCATOR_CLASSES = numba.config.CACHE_LOCATOR_CLASSES, f"{__name__}.CacheLocator"
-    try:
-        dispatcher = numba.njit(cache=_can_write(_cache_folder(Path(function.__code__.co_filename))), **_OPTIONS)(
-            function
-        )
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = users_choice
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    if _can_write(_cache_folder(Path(function.__code__.co_filename))):
+        users_choice = numba.config.CACHE_LOCATOR_CLASSES
+        numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.CacheLocator"
+        try:
+            dispatcher._cache = _Cache(function)
+        finally:
+            numba.config.CACHE_LOCATOR_CLASSES = users_choice
     _ours.add(dispatcher)
     return cast(Function, dispatcher)
 
