@@ -68,15 +68,13 @@ def make_case(target: Target, found: Executor | Choice, options: ShapeOptions, *
     if root >= topology.size:
         raise UsageError(f"root {root} is not one of the {topology.size} ranks")
     counts, notes = _counts(found, options, given, topology.size, element.size_bytes)
-    params = {} if isinstance(found, Choice) else found.bind(options.params or {})
+    params = found.bind(options.params or {})
     shapes = [
         found.collective.prepare(Shape(topology.size, count, element, op, root, in_place, given.get("counts"), params))
         for count in counts
     ]
     scratch_bytes = given.get("scratch_bytes", DEFAULT_SCRATCH_BYTES)
     if isinstance(found, Choice):
-        if options.params:
-            raise UsageError(f"{found.name} chooses its own algorithm and parameters; name one to set them")
         found = found.choose(topology, shapes[0], scratch_bytes)
     selected = {**options.given(), **{name: defaults[name] for name in ("test", "in_place") if name in defaults}}
     words = _words(target, found, {**selected, "topology": spec})

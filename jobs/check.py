@@ -10,7 +10,7 @@ import trio
 
 from ..checks.additions import additions
 from ..checks.verdict import judge_all
-from ..checks.wording import counted
+from ..checks.wording import counted, range_phrase
 from ..devices.elements import element_type
 from ..devices.errors import Unsupported, UsageError
 from ..ops.executor import Executor
@@ -65,6 +65,7 @@ async def check_case(case: Case, *, show_additions: bool = False) -> CheckResult
         launches=execution.replay.launches,
         tasks=execution.task_count,
         claim=performance.claim,
+        compared=performance.compared,
         notes=[*notes, *performance.notes, *verdict.notes],
         case=case,
         execution=execution,
@@ -137,7 +138,7 @@ async def _check_shapes(
             if not tally.has_findings:
                 raise
             tally.errors.append(error)
-    return tally.result()
+    return tally.result(found.name)
 
 
 @contextlib.contextmanager
@@ -174,7 +175,7 @@ class _Tally:
             first, where, count = self._causes.get(cause, (finding, result.target, 0))
             self._causes[cause] = first, where, count + 1
 
-    def result(self) -> CheckResult:
+    def result(self, name: str) -> CheckResult:
         if self._shown is None:
             raise Unsupported(f"none of the {len(self.refusals)} shapes is supported: {self.refusals[0]}")
         shapes, notes = counted(len(self._sizes), "shape"), list(self._shown.notes)
@@ -186,10 +187,9 @@ class _Tally:
             noted(finding, f"smallest failing case: {where} ({count} of {shapes} fail so)")
             for finding, where, count in self._causes.values()
         ]
-        sizes = " to ".join(dict.fromkeys(map(str, (min(self._sizes), max(self._sizes)))))
         return dataclasses.replace(
             self._shown,
-            target=f"{self._shown.case.executor.name}, {shapes} on {sizes} ranks",
+            target=f"{name}, {shapes} on {range_phrase(self._sizes)} ranks",
             findings=findings,
             ranks=max(self._sizes),
             tasks=self._tasks,

@@ -34,6 +34,7 @@ class Performance(NamedTuple):
     judges: Sequence[Judge]
     notes: list[str]
     usage: Usage
+    compared: str | None
 
     @property
     def claim(self) -> str | None:
@@ -95,7 +96,7 @@ async def perform_on(
 ) -> Performance:
     """As `perform`, after whatever the stage's cluster has done so far."""
     cluster, first_task, started_ps = stage.cluster, len(stage.cluster.table), stage.cluster.timeline.now_ps
-    stage.judges, stage.notes, cluster.on_progress = [], [], watcher.get()
+    stage.judges, stage.notes, stage.compared, cluster.on_progress = [], [], None, watcher.get()
     injection, holds = Injection(cluster, map(parse_fault, replay.faults)), Holds(cluster, replay)
     hosts, inputs = [Host(rank) for rank in range(case.topology.size)], inputs or generated(case.shapes[0].element)
     team = stage.teams(case.executor.collective, case.shapes, case.scratch_bytes)
@@ -115,6 +116,5 @@ async def perform_on(
         holds.require_all_found()
     memory, last = cluster.memory, team(replay.launches - 1)
     outputs = [memory.array(peer.output) for peer in last.peers.values()] if memory else None
-    return Performance(
-        Execution(cluster, hosts, replay, first_task, started_ps), outputs, stage.judges, stage.notes, stage.usage
-    )
+    execution = Execution(cluster, hosts, replay, first_task, started_ps)
+    return Performance(execution, outputs, stage.judges, stage.notes, stage.usage, stage.compared)

@@ -70,8 +70,10 @@ class Result(Judged):
     ranks: int
     launches: int
     tasks: int
-    #: The collective that results were held to. None: they were not checked.
+    #: The collective that results were held to, if any.
     claim: str | None
+    #: Without a claim, what a fused operator's values were compared with. With neither, results were not checked.
+    compared: str | None = None
     notes: list[str]
     #: One result for each test or mode, where a file has several. The rest then sums them up.
     cases: list[Any] = field(default_factory=list)
@@ -79,6 +81,13 @@ class Result(Judged):
     case: Case
     execution: Execution
     usage: Usage
+
+    @property
+    def held_to(self) -> str:
+        """What was checked of the results, in words."""
+        if self.claim:
+            return f"results held to {self.claim}"
+        return self.compared or "no claim, so results were not checked"
 
     @property
     def dump(self) -> Dump | None:
@@ -111,8 +120,7 @@ class Result(Judged):
         covered = f"{counted(self.ranks, 'rank')}, {counted(self.launches, 'launch')}, {counted(self.tasks, 'task')}"
         if getattr(self, "shapes", 1) > 1:
             covered = f"up to {covered} in all"
-        claim = f"results held to {self.claim}" if self.claim else "no claim, so results were not checked"
-        return lines + [f"  {line}" for line in (f"{covered}; {claim}", *self._details(), *self.notes)]
+        return lines + [f"  {line}" for line in (f"{covered}; {self.held_to}", *self._details(), *self.notes)]
 
     def _details(self) -> list[str]:
         return []

@@ -86,6 +86,7 @@ def result_of(case: Case, performance: Performance) -> RunResult:
         launches=execution.replay.launches,
         tasks=execution.task_count,
         claim=performance.claim,
+        compared=performance.compared,
         notes=[*case.notes, *performance.notes, *(f"{fault} broke nothing" for fault in faults if not findings)],
         case=case,
         execution=execution,

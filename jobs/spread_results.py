@@ -38,7 +38,7 @@ def causes_of(findings: Iterable[Finding]) -> tuple[Cause, ...]:
 
 
 def notes_of(result: RunResult) -> tuple[str, ...]:
-    return *result.notes, *["no claim, so results were not checked"] * (result.claim is None)
+    return tuple(result.notes) if result.claim else (*result.notes, result.held_to)
 
 
 def found_again(cause: Cause, findings: Iterable[Finding], where: str) -> Finding:

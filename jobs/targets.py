@@ -6,10 +6,10 @@ import linecache
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..devices.errors import UsageError, unknown
 from ..devices.topology import Topology
@@ -31,6 +31,13 @@ class Choice(NamedTuple):
     collective: Collective
     name: str
     choose: Callable[[Topology, Shape, int], Executor]
+
+    def bind(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Parameters belong to an algorithm, so only a collective that has just one takes any."""
+        first, *others = ALGORITHMS[str(self.collective.name)].values()
+        if params and others:
+            raise UsageError(f"{self.name} chooses its own algorithm and parameters; name one to set them")
+        return first.bind(params)
 
 
 def find_target(target: Target, options: ShapeOptions) -> list[Executor | Choice]:

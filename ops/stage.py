@@ -114,10 +114,17 @@ class Stage:
         self.shared: dict[object, Any] = {}
         self.judges: list[Judge] = []
         self.notes: list[str] = []
+        #: What a judge compares with what, where there is no claim.
+        self.compared: str | None = None
         self._extra_streams = [0] * cluster.topology.size
         self._claims: dict[tuple[Collective, Shape], Any] = {}
         self._servers: dict[int, tuple[Sequence[int], tuple[list[list[int]], list[int]]]] = {}
         self._subgroups: dict[tuple[int, ...], tuple[tuple[int, ...], str]] = {}
+
+    def note(self, line: str) -> None:
+        """Put a line in the report, once."""
+        if line not in self.notes:
+            self.notes.append(line)
 
     def claim_of(self, collective: Collective, shape: Shape) -> Any:
         if (collective, shape) not in self._claims:

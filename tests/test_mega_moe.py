@@ -254,3 +254,11 @@ def test_wrong_parameters_are_refused_by_name(param, says):
 def test_the_example(capsys):
     runpy.run_path(str(Path(__file__).parents[1] / "examples" / "moe_layer.py"), run_name="__main__")
     assert "ok: mega_moe on a3:4" in capsys.readouterr().out
+
+
+async def test_the_summary_says_whether_values_were_compared():
+    compared = await rankloom.run("mega_moe", topology="a2:3")
+    assert "compared with a plain NumPy layer" in compared.summary()[1] and "not checked" not in str(compared)
+    for options in ({"data": False}, {"params": {"verify": False}}):
+        unchecked = await rankloom.run("mega_moe", topology="a2:3", **options)
+        assert unchecked.compared is None and "not checked" in unchecked.summary()[1]

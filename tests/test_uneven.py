@@ -289,3 +289,23 @@ def test_a_damaged_file_is_refused_or_runs(name, text):
         return rankloom.run_sync(name, topology="flat:2", counts=parse_counts(damaged, "name"), data=False).ok
 
     assert all(survivors(run, text, rounds=600))
+
+
+@pytest.mark.parametrize("target", ["send_recv", "send_recv/auto"])
+@pytest.mark.parametrize("topology", ["flat:5", "a2:5", "h100:5"])
+async def test_a_destination_needs_no_named_algorithm(target, topology):
+    inputs = [np.full(7, rank, np.int32) for rank in range(5)]
+    result = await rankloom.run(target, topology=topology, inputs=inputs, root=1, params={"to": "4"})
+    assert result.ok and result.outputs[4].tolist() == [1] * 7
+
+
+async def test_many_shapes_are_not_named_after_the_first_ones_choice():
+    result = await rankloom.check("all_to_all_v/auto", ranks="2..3")
+    assert result.target == "all_to_all_v/auto, 2 shapes on 2 to 3 ranks"
+
+
+@pytest.mark.parametrize(("target", "slots"), [("all_to_all_v/mesh", 5), ("all_to_all_v/pairwise", 6)])
+async def test_a_slot_for_each_source_is_scratch_enough_for_one_pass(target, slots):
+    options = {"topology": "flat:5", "count": 50, "in_place": True}
+    roomy, tight = [await rankloom.plan(target, scratch_bytes=size, **options) for size in (2**20, slots * 256)]
+    assert tight.tasks == roomy.tasks and tight.scratch_bytes <= slots * 256 < roomy.scratch_bytes

@@ -39,11 +39,13 @@ def _targets() -> list[dict[str, Any]]:
 
 
 def _target(name: str, executor: "Executor") -> dict[str, Any]:
+    # A parameter that holds a caller's arrays cannot be given as text.
+    listed = {key: each for key, each in executor.parameters.items() if key != "layer"}
     return {
         "name": name,
         "collective": executor.collective.name,
         "summary": (inspect.getdoc(executor.body) or "").partition("\n")[0],
-        "params": {key: each.default for key, each in executor.parameters.items() if each.default is not each.empty},
+        "params": {key: each.default for key, each in listed.items() if each.default is not each.empty},
     }
 
 

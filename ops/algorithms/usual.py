@@ -20,7 +20,7 @@ from .library import LIBRARY_ALGORITHMS
 
 
 def usual_algorithm(collective: str, topology: Topology, members: tuple[int, ...], shape: Shape) -> Executor:
-    """For this call, among these ranks of the topology. It takes no parameters."""
+    """For this call, among these ranks of the topology."""
     machine = topology.machine
     size_bytes = shape.count * shape.element.size_bytes * collective_named(collective).size_factor(len(members))
     try:
@@ -62,12 +62,12 @@ def _algorithm(collective: str, name: str | None) -> Executor:
 def _under_protocol(algorithm: Executor, protocol: str, number: int, stages: int, stages_all: bool) -> Executor:
     """The algorithm between the protocol's two overheads, with every task marked to be priced by it."""
 
-    async def library_call(rank: Rank) -> None:
+    async def library_call(rank: Rank, **params: object) -> None:
         main, table = rank.main, rank.main.table
         staged_bytes = stages * max(rank.input.size_bytes, rank.output.size_bytes) // (1 if stages_all else rank.size)
         mark, waits = number << PROTOCOL_SHIFT, len(table.host_waits)
         first = main.queue(table.here(1), Kind.SLEEP, ref=START_UP, dst=staged_bytes, options=mark)
-        await algorithm(rank)
+        await algorithm(rank, **params)
         rows = table.rows[first:]
         # While an algorithm waits for a stream, other ranks queue their tasks.
         waited = len(table.host_waits) > waits

@@ -224,5 +224,4 @@ async def play(listing: Listing, tasks: Tasks, rank: Rank) -> None:
 
 def tell(rank: Rank, note: str) -> None:
     """Add a line to the report, once."""
-    if note not in rank.team.stage.notes:
-        rank.team.stage.notes.append(note)
+    rank.team.stage.note(note)

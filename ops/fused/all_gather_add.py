@@ -20,11 +20,12 @@ from ..barrier import Barrier
 from ..executor import Executor
 from ..rank import Peer, Rank
 from ..shape import Collective, Layout, Shape
-from .judging import last_launches, note, wrong_values
+from .judging import last_launches, wrong_values
 from .params import Usual, require_plain_call, whole
 
 _ROWS, _COLUMNS = 240, 256
 _MAX_TURNS = 2**16
+_COMPARED = "the claim covers gather_out; c of the last launch is compared with NumPy's sum, bit for bit"
 
 
 def _prepare(shape: Shape) -> Shape:
@@ -99,10 +100,11 @@ def _register(rank: Rank) -> None:
     if rank.team.collective is not _COLLECTIVE:
         return
     if memory is None:
-        note(
-            stage, "the claim covers gather_out; c comes from compute tasks, and only a run with data checks its values"
+        stage.note(
+            "the claim covers gather_out; c comes from compute tasks, and only a run with data checks its values"
         )
-    elif note(stage, "the claim covers gather_out; c of the last launch is compared with NumPy's sum, bit for bit"):
+    elif _COMPARED not in stage.notes:
+        stage.note(_COMPARED)
         stage.judges.append(functools.partial(_judge_sum, memory))
 
 

@@ -5,15 +5,6 @@ import numpy as np
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
 from ...scheduler.table import Launch
-from ..stage import Stage
-
-
-def note(stage: Stage, line: str) -> bool:
-    """Put a line in the report, once. Returns whether it is new."""
-    if line in stage.notes:
-        return False
-    stage.notes.append(line)
-    return True
 
 
 def last_launches(execution: Execution, name: str) -> list[Launch]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from ...checks.wording import range_phrase
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
 from ...scheduler.handles import Flag
@@ -13,7 +14,7 @@ from ...scheduler.rows import NONE
 from ...scheduler.state import Mark, Outcome
 from ...scheduler.stream import Stream
 from ..rank import Rank
-from .judging import last_launches, note, wrong_values
+from .judging import last_launches, wrong_values
 from .moe_layer import Layer
 from .moe_math import Routing, plain_layer
 from .moe_shape import MoeShape
@@ -58,15 +59,12 @@ class Watch:
 
     def begin(self, rank: Rank, moe: MoeShape, layer: Layer, routing: Routing, counts: np.ndarray) -> Progress:
         stage, verify = rank.team.stage, self._memory is not None and moe.params.verify
-        tokens = " to ".join(dict.fromkeys(map(str, (min(moe.tokens), max(moe.tokens)))))
-        shape = f"{tokens} tokens a rank, top {moe.top_k} of {moe.experts} experts"
-        note(stage, f"sizes depend on the routing; this covers only {layer.description}: {shape}")
-        values = (
-            "instead, y of the last launch is compared with a plain NumPy layer"
-            if verify
-            else "the values of y are not checked"
-        )
-        note(stage, f"no claim can see into compute tasks; {values}")
+        shape = f"{range_phrase(moe.tokens)} tokens a rank, top {moe.top_k} of {moe.experts} experts"
+        stage.note(f"sizes depend on the routing; this covers only {layer.description}: {shape}")
+        if verify:
+            stage.compared = "y of the last launch is compared with a plain NumPy layer"
+        else:
+            stage.note("y comes from compute tasks, and only a run with data and verify checks its values")
         sent = counts.reshape(moe.ranks, -1).sum(axis=1).tolist()
         progress = Progress(rank.main, rank.launch, routing if verify else None, sent)
         self._launches.setdefault(rank.main.rank, []).append(progress)
