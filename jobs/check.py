@@ -98,11 +98,11 @@ def _variants(found: Executor | Choice, options: CheckOptions, resize: bool) -> 
             item_bytes = element_type(options.dtype or defaults.get("dtype", "fp32")).size_bytes
             scratch_bytes = DEFAULT_SCRATCH_BYTES if options.scratch_bytes is None else int(options.scratch_bytes)
             counts = [*edge_counts(topology_of(found, sized, resize)[1].size, item_bytes, scratch_bytes)]
-        for count, in_place, params in itertools.product(counts, modes, _each_params(found, options)):
+        for count, in_place, params in itertools.product(counts, modes, each_params(found, options)):
             yield dataclasses.replace(sized, count=count, in_place=in_place, params=params)
 
 
-def _each_params(found: Executor | Choice, options: CheckOptions) -> Iterator[dict[str, Any]]:
+def each_params(found: Executor | Choice, options: CheckOptions) -> Iterator[dict[str, Any]]:
     """A list for a parameter that takes a number stands for each of its values."""
     parameters, given = found.parameters if isinstance(found, Executor) else {}, options.params or {}
     numeric = {key for key, each in parameters.items() if isinstance(each.default, int | float)}

@@ -1,4 +1,4 @@
-"""Refuses, without running anything, what a request's cases show to be wrong or too large."""
+"""Refuses, without running any task, what a request's cases show to be wrong or too large."""
 
 import contextlib
 import itertools
@@ -14,11 +14,18 @@ from ..scheduler.findings import Replay
 from ..scheduler.injection import require_possible
 from ..scheduler.timeline import timeout_ps
 from .cases import Case, make_case, topology_of, with_ranks
-from .options import MAX_LAUNCHES, ShapeOptions
+from .check import each_params
+from .options import MAX_LAUNCHES, CheckOptions, ShapeOptions
+from .service_rehearsal import rehearse
 from .service_requests import Submission, TooMuch
 from .sweep_entrants import entrants_of
 from .sweep_options import SweepOptions
 from .targets import Choice, Target, find_target
+
+#: Of the combinations of parameters. A wrong one past these fails the job when it is reached.
+_MOST_TRIED = 64
+#: A case, and whether the job would skip it if its executor does not serve it.
+_Tried = tuple[Case, bool]
 
 
 def admit(submission: Submission, limits: Mapping[str, float]) -> None:
@@ -31,47 +38,62 @@ def admit(submission: Submission, limits: Mapping[str, float]) -> None:
     if isinstance(options, SweepOptions):
         cases = _sweep_cases(submission.targets, options, limits)
     else:
-        cases = _cases(submission.targets[0], options.given(), limits)
-    for case in cases:
+        assert isinstance(options, ShapeOptions)
+        cases = _cases(submission.targets[0], options, limits)
+    for case, skippable in cases:
         for fault in faults:
             require_possible(fault, case.topology.size)
         _require_room(case, getattr(options, "data", False), limits)
+        with contextlib.suppress(*[Unsupported] * skippable):
+            rehearse(case)
 
 
 def _shape(given: Mapping[str, Any], **changes: Any) -> ShapeOptions:
     return ShapeOptions.read({name: given.get(name) for name in ShapeOptions.specs()} | changes)
 
 
-def _cases(target: str | Document, given: Mapping[str, Any], limits: Mapping[str, float]) -> Iterator[Case]:
-    """Where a check tries many shapes, one on the fewest ranks and one on the most."""
-    varied = {name: None for name, word in (("count", "edges"), ("in_place", "both")) if given.get(name) == word}
-    shapes = [_shape(given, **varied)]
+def _cases(target: str | Document, options: ShapeOptions, limits: Mapping[str, float]) -> Iterator[_Tried]:
+    """Where a check tries many shapes, those on the fewest ranks and on the most."""
+    given, varied = options.given(), dict[str, Any]()
+    if options.in_place == "both":
+        varied["in_place"] = None
+    if options.count == "edges":
+        varied["count"] = None if options.size is None else 0  # which is refused, as any count beside a size is
+    specs = [options.topology]
     if ranks := given.get("ranks"):
         _require_ranks(max(ranks), limits)
-        specs = [with_ranks(given.get("topology"), each) for each in (min(ranks), max(ranks))]
-        shapes = [_shape(given, **varied, topology=spec) for spec in specs]
-    found = find_target(target, shapes[0])
-    for each, shape in itertools.product(found, shapes):
-        with contextlib.suppress(*[Unsupported] * bool(varied or ranks)):
-            yield _case(target, each, shape, len(found) > 1, limits)
+        specs = [with_ranks(options.topology, each) for each in (min(ranks), max(ranks))]
+    found = find_target(target, _shape(given, **varied))
+    for each, spec in itertools.product(found, specs):
+        combinations = each_params(each, options) if isinstance(options, CheckOptions) else [options.params]
+        tried = list(itertools.islice(combinations, _MOST_TRIED))
+        skippable = bool(varied or ranks or tried[1:])
+        for params in tried:
+            shape = _shape(given, **varied, topology=spec, params=params or None)
+            with contextlib.suppress(*[Unsupported] * skippable):
+                yield _case(target, each, shape, len(found) > 1, limits), skippable
 
 
-def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: Mapping[str, float]) -> Iterator[Case]:
+def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: Mapping[str, float]) -> Iterator[_Tried]:
     """Each target at the largest size. A sweep skips what does not fit, so one that does is enough."""
     size_bytes, refusals = options.sizes_bytes()[-1], []
     _require_size(size_bytes, limits)
-    entrants = {id(each.found): each for each in entrants_of(targets, options)}.values()
-    for each in entrants:
+    entrants = entrants_of(targets, options)
+    last_of_target = {id(each.found): each for each in entrants}
+    tried = {each.name: each for each in (*entrants[:_MOST_TRIED], *last_of_target.values())}.values()
+    for each in tried:
+        if isinstance(each.found, Executor):
+            each.found.bind(each.params)
         shape = _shape(options.given(), size=size_bytes, params=each.params or None)
         try:
-            yield _case(each.target, each.found, shape, len(entrants) > 1, limits)
+            yield _case(each.target, each.found, shape, len(last_of_target) > 1, limits), True
         except Unsupported:
             pass  # a smaller size may do
         except TooMuch:
             raise
         except UsageError as error:
             refusals.append(error)
-    if len(refusals) == len(entrants):
+    if len(refusals) == len(tried):
         raise refusals[0]
 
 

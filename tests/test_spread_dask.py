@@ -116,7 +116,7 @@ def test_no_scheduler(closed_port, monkeypatch):
 
 def test_no_dask(closed_port, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(rankloom.UsageError, match=r"rankloom\[dask\]"):
+    with pytest.raises(rankloom.UsageError, match=r"pip install '\.\[dask\]'"):
         rankloom.sweep_sync("all_gather/ring", scheduler=closed_port)
 
 
