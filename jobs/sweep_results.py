@@ -62,15 +62,6 @@ class SweepResult(SpreadResult):
     def by_name(self) -> dict[str, list[Row]]:
         return {name: list(rows) for name, rows in itertools.groupby(self.rows, lambda row: row.name)}
 
-    def _series(self) -> dict[str, list[tuple[int, float, float]]]:
-        """The page marks the fastest, so it gets no broken target. One that claims nothing has no bus bandwidth."""
-        series = {
-            name: [(row.size_bytes, row.time_us, row.busbw_gbps or 0.0) for row in rows if row.time_us is not None]
-            for name, rows in self.by_name().items()
-            if name not in broken_names(rows)
-        }
-        return {name: points for name, points in series.items() if points}
-
     def write_csv(self, path: PathLike) -> None:
         """Write the rows, for a spreadsheet."""
         from .sweep_files import write_csv
@@ -85,10 +76,15 @@ class SweepResult(SpreadResult):
 
     def write_report(self, path: PathLike) -> None:
         """Write one self-contained HTML page."""
-        from ..traces.report import write_sweep_report
+        from ..traces.report import Point, write_sweep_report
 
+        # The page marks the fastest, so it gets no broken target.
+        broken, series = broken_names(self.rows), dict[str, list[Point]]()
+        for row in self.rows:
+            if row.time_us is not None and row.name not in broken:
+                series.setdefault(row.name, []).append(Point(row.size_bytes, row.time_us, row.busbw_gbps, row.of_limit))
         summary = [*self.summary(), *(line for finding in self.findings for line in str(finding).splitlines())]
-        write_sweep_report(path, title=self.target, summary=summary, series=self._series())
+        write_sweep_report(path, title=self.target, summary=summary, series=series)
 
     def _contested(self) -> list[Row]:
         """The winners that had a rival."""

@@ -24,6 +24,11 @@ class Wiring(NamedTuple):
         groups = self.fabric.seats["group"]
         return None if src == dst else self.topology.machine.levels[np.argmax(groups[:, src] == groups[:, dst])]
 
+    def link_kinds(self, keys: np.ndarray) -> np.ndarray:
+        """For each key, a number that only the links of one level, or one part of the devices, share."""
+        firsts = [*range(0, 3 * self.topology.size, self.topology.size), *self.fabric.levels["first_key"]]
+        return np.searchsorted(np.sort(firsts), keys, side="right")
+
     def link_name(self, key: int) -> str:
         size, levels = self.topology.size, self.fabric.levels
         if key < 3 * size:

@@ -146,11 +146,25 @@ def test_unions_equal_brute_force():
     assert covered_ps(groups, start_ps, end_ps, 6).tolist() == busy.sum(axis=1).tolist()
 
 
+def test_alike_links_share_a_row_so_that_the_others_show():
+    found = breakdown("reduce_scatter/birs", topology="a3:16", size="16MiB")
+    rows = found.fullest_links(10)
+    assert sorted((row.name.split()[0], row.count) for row in rows) == [("HCCS", 32), ("SIO", 16), ("memory", 16)]
+    assert [row.utilization for row in rows] == sorted({link.utilization for link in found.links}, reverse=True)
+
+
+def test_links_that_differ_are_counted_when_left_out():
+    found = breakdown("all_gather_v/ring", topology="flat:12", counts=[1000 * each for each in range(1, 13)])
+    assert [row.count for row in found.fullest_links(12)] == [1] * 12
+    assert "links (fullest 10 of 12)" in str(found)
+
+
 def test_the_command_line_prints_it(capsys):
     words = ["run", "all_gather/ring", "--topology", "flat:12", "--count", str(MEGABYTE), "--no-data", "--breakdown"]
     assert invoke(words) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "total 121 µs 11 µs 110 µs - - -" in lines and "links (fullest 10 of 12) use busy carried" in lines
+    assert "total 121 µs 11 µs 110 µs - - -" in lines and "links use busy carried" in lines
+    assert "link from rank 0 to 1 and 11 alike 90.9% 110 µs 10.49 MiB" in lines
     assert invoke([*words, "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["breakdown"]
     assert (found["total"]["transfer_us"], len(found["links"]), len(found["ranks"])) == (110, 12, 12)

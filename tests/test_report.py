@@ -1,6 +1,7 @@
 """The report pages, as HTML and in Chromium."""
 
 import contextlib
+import itertools
 import shutil
 
 import lxml.html
@@ -9,7 +10,7 @@ from traced import MEGABYTE, every_kind, ports, relay, wait_first
 
 import rankloom
 from rankloom.scheduler.findings import Finding, TaskRef
-from rankloom.traces.report import write_report, write_sweep_report
+from rankloom.traces.report import Point, write_report, write_sweep_report
 
 MARKUP = "<b>a</b><br>&amp;</script><!--%{x}$y$"
 
@@ -88,7 +89,8 @@ def test_a_run_shows_its_tasks_arrows_path_and_links(opened, tmp_path):
     corners = list(dict.fromkeys(points(traces(page)["critical path"])))
     assert corners == [(0, 0), (11, 0), (13, 0), (13, 1), (13.5, 1), (24.5, 1), (26.5, 1), (26.5, 2), (27, 2)]
     assert page.inner_text("tbody tr:last-child").split() == ["total", "27", "µs", "7", "µs", "20", "µs", "-", "-", "-"]
-    assert traces(page, "links")["capacity used"]["x"] == pytest.approx([10 / 27] * 4)
+    assert traces(page, "links")["capacity used"]["x"] == pytest.approx([10 / 27])
+    assert page.text_content("#links .ytick").endswith("out of rank 0 and 3 alike")
     assert traces(page, "traffic")["heatmap"]["z"] == [[None, 1e6, None], [None, None, 1e6], [None] * 3]
     assert traces(page, "ranks")["idle"]["y"] == [16, 16, 27]
 
@@ -155,6 +157,8 @@ def test_a_check_is_laid_out_in_logical_steps(opened):
     # Begin and write; then a record, a wait and a write.
     assert bars(page, "transfer") == [(0, 1, 1), (1, 4, 1)]
     assert "critical path" not in traces(page)
+    page.click("#zoom-in")
+    assert page.locator("#timeline .xtick").all_text_contents() == ["3", "4", "5"]
 
 
 def test_every_kind_of_task_and_a_run_with_none(opened):
@@ -172,23 +176,32 @@ def test_names_stay_text(opened, tmp_path):
     page = opened(rankloom.run_sync(marked_up, topology=ports(tmp_path, 2, link=MARKUP)))
     assert MARKUP in page.inner_text(".finding h3")
     assert f"wait {MARKUP} (timed out)" in page.locator("#timeline .bartext").all_text_contents()
-    assert f"{MARKUP} out of rank 0"[:48] in page.locator("#links .ytick").all_text_contents()
+    assert page.text_content("#links .ytick") == f"{MARKUP} out of rank 0"[:48] + " and 3 alike"
     page.locator("#timeline").scroll_into_view_if_needed()
     page.mouse.move(*pixel(page, 0.5, 0))
     assert MARKUP in page.text_content(".hovertext")
 
 
 def test_a_sweep(opened, path):
-    series = {MARKUP: [(2048, 3.0, 2.0), (1024, 2.0, 1.0)], "ring": [(1024, 1.5, 4.0)]}
+    series = {MARKUP: [Point(2048, 3.0, 2.0, None), Point(1024, 2.0, 1.0, 0.1)], "ring": [Point(1024, 1.5, 4.0, 0.4)]}
     write_sweep_report(path, title="a sweep", summary=["ok: a sweep", "  2 targets"], series=series)
     page = opened()
     assert page.locator("#time .legendtext").all_text_contents() == [MARKUP, "ring"]
     assert [points(trace) for trace in traces(page, "bandwidth").values()] == [[(1024, 1), (2048, 2)], [(1024, 4)]]
-    assert page.locator(".best").all_text_contents() == ["1.5 µs4.00 GB/s", "3 µs2.00 GB/s"]
+    assert page.locator(".best").all_text_contents() == ["1.5 µs4.00 GB/s40.0% of limit", "3 µs2.00 GB/s"]
+
+
+@pytest.mark.parametrize("slowest_us", [2.1, 15, 300, 9000, 1e7])
+def test_the_labels_of_a_sweeps_time_axis_stand_apart(opened, path, slowest_us):
+    series = {"ring": [Point(1024, 2.0, None, None), Point(2048, slowest_us, None, None)]}
+    write_sweep_report(path, title="s", summary=[], series=series)
+    boxes = sorted((tick.bounding_box() for tick in opened().locator("#time .ytick").all()), key=lambda box: box["y"])
+    assert len(boxes) > 1
+    assert all(above["y"] + above["height"] <= below["y"] for above, below in itertools.pairwise(boxes))
 
 
 def test_a_sweep_with_findings_marks_no_winner(path):
-    series = {"broken": [(1024, 1.0, 4.0)], "ring": [(1024, 2.0, 2.0)]}
+    series = {"broken": [Point(1024, 1.0, 4.0, 1.0)], "ring": [Point(1024, 2.0, 2.0, 0.5)]}
     write_sweep_report(path, title="s", summary=["1 finding: s", "race: here", "  write"], series=series)
     page = lxml.html.parse(path).getroot()
     assert not page.find_class("best") and page.find_class("bad")[0].text == "1 finding"

@@ -18,6 +18,7 @@ from .spans import SIZED, among, place_of, source_lines
 
 _MOST_ROWS = 10
 _MOST_SOURCE_CHARACTERS = 60
+_LINK_USE = np.dtype([("key", np.int64), ("size_bytes", float), ("busy_ps", np.int64), ("utilization", float)])
 
 
 class Parts(msgspec.Struct, frozen=True):
@@ -57,6 +58,16 @@ class LinkUse(msgspec.Struct, frozen=True):
     busy_us: float
     #: What it carried, as a share of what it could have carried in `Breakdown.active_us`.
     utilization: float
+
+
+class AlikeLinks(LinkUse, frozen=True):
+    """Links of one kind with the same bytes and use. The name and the figures are the first one's."""
+
+    count: int
+
+    @property
+    def label(self) -> str:
+        return self.name if self.count == 1 else f"{self.name} and {self.count - 1:,} alike"
 
 
 class RankUse(msgspec.Struct, frozen=True):
@@ -104,17 +115,27 @@ class Breakdown:
     def link_count(self) -> int:
         return len(self._link_use)
 
-    def busiest_links(self, count: int) -> list[LinkUse]:
+    def _described(self, uses: Records) -> list[tuple[str, int, float, float]]:
         name = self._execution.timeline.wiring.link_name
         return [
-            LinkUse(name(key), round(size_bytes), busy_ps / PS_PER_US, utilization)
-            for key, size_bytes, busy_ps, utilization in self._link_use[:count].tolist()
+            (name(key), round(size_bytes), busy_ps / PS_PER_US, utilization)
+            for key, size_bytes, busy_ps, utilization in uses.tolist()
         ]
 
     @functools.cached_property
     def links(self) -> list[LinkUse]:
         """Every link that was used, the fullest first. A device's memory and its cores count as links."""
-        return self.busiest_links(self.link_count)
+        return [LinkUse(*each) for each in self._described(self._link_use)]
+
+    def fullest_links(self, rows: int) -> list[AlikeLinks]:
+        """Links of one kind that carried the same share a row, so that a symmetric run's others show too."""
+        uses = self._link_use
+        kinds = self._execution.timeline.wiring.link_kinds(uses["key"])
+        figures = np.column_stack((kinds, uses["size_bytes"], uses["utilization"].round(3)))
+        _, firsts, counts = np.unique(figures, axis=0, return_index=True, return_counts=True)
+        shown = np.argsort(firsts)[:rows]
+        described = self._described(uses[firsts[shown]])
+        return [AlikeLinks(*each, count) for each, count in zip(described, counts[shown].tolist(), strict=True)]
 
     @functools.cached_property
     def ranks(self) -> list[RankUse]:
@@ -165,11 +186,21 @@ class Breakdown:
         return _table(["critical path", "time", *PARTS, ""], [*rows, row("total", self.total)])
 
     def _links_text(self) -> str:
+        links = self.fullest_links(_MOST_ROWS)
         rows = [
-            [link.name, f"{link.utilization:.1%}", format_us(link.busy_us), format_size(link.size_bytes), ""]
-            for link in self.busiest_links(_MOST_ROWS)
+            [link.label, f"{link.utilization:.1%}", format_us(link.busy_us), format_size(link.size_bytes), ""]
+            for link in links
         ]
-        return _table([_heading("links", "fullest", self.link_count), "use", "busy", "carried", ""], rows)
+        return _table(
+            [
+                _heading("links", "fullest", sum(link.count for link in links), self.link_count),
+                "use",
+                "busy",
+                "carried",
+                "",
+            ],
+            rows,
+        )
 
     def _ranks_text(self) -> str:
         shown = sorted(sorted(self.ranks, key=lambda use: -use.idle_us)[:_MOST_ROWS], key=lambda use: use.rank)
@@ -178,7 +209,8 @@ class Breakdown:
             for use in shown
         ]
         text = _table(
-            [_heading("ranks", "idlest", len(self.ranks)), "idle", "transfer", "compute", "overlap", ""], rows
+            [_heading("ranks", "idlest", len(shown), len(self.ranks)), "idle", "transfer", "compute", "overlap", ""],
+            rows,
         )
         computes = any(use.compute_us for use in self.ranks)
         return text + (f"\n  compute hides {self.hidden:.1%} of the transfer time" if computes else "")
@@ -204,11 +236,11 @@ def _link_use(execution: Execution, costs: Costs, active_ps: int) -> Records:
     sizes, kept = np.bincount(slots, payload, len(links)), np.flatnonzero(np.bincount(slots))
     utilization = np.minimum(links["carried"][kept] / links["capacity"][kept] / max(active_ps, 1), 1).round(9)
     columns = [links["key"][kept], sizes[kept], busy_ps[kept], utilization]
-    return np.rec.fromarrays(columns)[np.lexsort((columns[0], -utilization))]
+    return np.rec.fromarrays(columns, _LINK_USE)[np.lexsort((columns[0], -utilization))]
 
 
-def _heading(things: str, most: str, count: int) -> str:
-    return things if count <= _MOST_ROWS else f"{things} ({most} {_MOST_ROWS} of {count:,})"
+def _heading(things: str, most: str, shown: int, count: int) -> str:
+    return things if shown == count else f"{things} ({most} {shown:,} of {count:,})"
 
 
 def _shortened(source: str) -> str:

@@ -95,9 +95,10 @@ function drawCycle(element, { waits, more }) {
 
 function drawLinks(links, activeUs) {
   const y = links.map((_, place) => place);
+  const label = ({ name, count }, most) =>
+    literal(name.slice(0, most)) + (count > 1 ? ` and ${(count - 1).toLocaleString("en")} alike` : "");
   const hovertext = links.map(
-    ({ name, size_bytes, busy_us }) =>
-      `<b>${literal(name)}</b><br>${formatSize(size_bytes)}, busy for ${formatUs(busy_us)}`,
+    (link) => `<b>${label(link)}</b><br>${formatSize(link.size_bytes)}, busy for ${formatUs(link.busy_us)}`,
   );
   const bar = (name, x, color) => ({
     type: "bar",
@@ -127,13 +128,13 @@ function drawLinks(links, activeUs) {
     textfont: { size: 11 },
   });
   return chart(byId("links"), [busy, used], {
-    height: Math.max(70 + 21 * links.length, 140),
+    height: 70 + (links.length > 8 ? 21 : 36) * links.length,
     barmode: "overlay",
     xaxis: still({ range: [0, 1], tickformat: ".0%" }),
     yaxis: still({
       autorange: "reversed",
       tickvals: y,
-      ticktext: links.map((link) => literal(link.name.slice(0, 48))),
+      ticktext: links.map((link) => label(link, 48)),
       ticklabelstandoff: 6,
       showgrid: false,
     }),

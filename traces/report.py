@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import msgspec
@@ -12,7 +12,7 @@ from ..devices.files import PathLike, plain
 from ..devices.units import format_size, format_us
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
-from .breakdown import Breakdown, Parts
+from .breakdown import AlikeLinks, Breakdown, Parts
 from .cards import card, cycle_of, span_of
 from .critical import PARTS
 from .packing import pack_timeline
@@ -21,8 +21,15 @@ from .spans import Spans, place_of
 
 _MOST_LINES = 30
 _MOST_LINKS = 16
-#: A size in bytes, its time in µs, and its bus bandwidth in GB/s.
-Point = tuple[int, float, float]
+
+
+class Point(NamedTuple):
+    """A target at one size. One that claims nothing has no bus bandwidth and no limit."""
+
+    size_bytes: int
+    time_us: float
+    busbw_gbps: float | None
+    of_limit: float | None
 
 
 def write_report(
@@ -30,13 +37,14 @@ def write_report(
 ) -> None:
     """`summary` is the verdict and what it covers. An untimed execution is laid out in logical steps."""
     spans, times = Spans(execution), Breakdown(execution) if execution.timeline.timed else None
+    links = times.fullest_links(_MOST_LINKS) if times else []
     cards = [card(number, finding, spans) for number, finding in enumerate(findings, 1)]
     body = [
         _header(title, summary),
         section("Findings", None, *cards) if cards else None,
         _timeline(execution),
         _critical_path(times) if times else None,
-        tag("div.beside", _links(times), _traffic()),
+        tag("div.beside", _links(times, links) if times and links else None, _traffic()),
         _ranks() if times else None,
     ]
     marks = ((number, span_of(spans, task)) for number, finding in enumerate(findings, 1) for task in finding.tasks)
@@ -47,8 +55,8 @@ def write_report(
         "cycles": list(map(cycle_of, findings)),
     }
     if times:
-        links = [msgspec.structs.replace(link, name=plain(link.name)) for link in times.busiest_links(_MOST_LINKS)]
-        data |= {"links": links, "ranks": times.ranks, "active_us": times.active_us}
+        named = [msgspec.structs.replace(link, name=plain(link.name)) for link in links]
+        data |= {"links": named, "ranks": times.ranks, "active_us": times.active_us}
     write_page(path, title, body, data, ("tasks.js", "timeline.js", "report.js"))
 
 
@@ -107,12 +115,9 @@ def _critical_path(times: Breakdown) -> Element:
     return section("Critical path", about, table(heading, [*rows, row(tag("td", tag("b", "total")), times.total)]))
 
 
-def _links(times: Breakdown | None) -> Element | None:
-    if not times or not times.link_count:
-        return None
-    which = (
-        "All links" if times.link_count <= _MOST_LINKS else f"The fullest {_MOST_LINKS} of {times.link_count:,} links"
-    )
+def _links(times: Breakdown, links: Sequence[AlikeLinks]) -> Element:
+    shown = sum(link.count for link in links)
+    which = "All links" if shown == times.link_count else f"The fullest {shown:,} of {times.link_count:,} links"
     return section("Link use", f"{which}, against what each could carry. {times.caveat}", tag("div", id="links"))
 
 
@@ -131,33 +136,33 @@ def write_sweep_report(
 
     `summary` is the verdict, indented lines on what it covers, and then any findings as they are printed.
     """
-    curves = {
-        name: {int(size): (float(us), float(gbps)) for size, us, gbps in points} for name, points in series.items()
-    }
+    curves = {name: {point.size_bytes: point for point in points} for name, points in series.items()}
     covered = [*summary[:1], *itertools.takewhile(lambda line: line.startswith(" "), summary[1:])]
     findings = "\n".join(summary[len(covered) :])
     sizes = sorted({size for curve in curves.values() for size in curve})
     # A broken target can be the fastest, and must not look like a winner.
     contest = len(curves) > 1 and not findings
     rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()], contest) for size in sizes]
+    legend = "Time, bus bandwidth, and how near that is to the limit that the links set for any algorithm."
     hint = "Click a name to hide its curve, or double-click to see it alone."
     body = [
         _header(title, covered),
         section("Findings", None, tag("pre", findings)) if findings else None,
         section("Bus bandwidth", hint, tag("div", id="bandwidth")),
         section("Time", None, tag("div", id="time")),
-        section("Figures", "The fastest at each size is marked." if contest else None, table(["size", *curves], rows)),
+        section("Figures", legend + " The fastest at each size is marked." * contest, table(["size", *curves], rows)),
     ]
-    data = [(plain(name), [(size, *curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
+    data = [(plain(name), [tuple(curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
     write_page(path, title, body, {"series": data}, ("sweep.js",))
 
 
-def _sweep_row(size_bytes: int, points: list[tuple[float, float] | None], contest: bool) -> Element:
-    best_us = min(point[0] for point in points if point) if contest else None
+def _sweep_row(size_bytes: int, points: list[Point | None], contest: bool) -> Element:
+    best_us = min(point.time_us for point in points if point) if contest else None
 
-    def cell(time_us: float, gbps: float) -> Element:
-        look = "td.figure.best" if time_us == best_us else "td.figure"
-        return tag(look, format_us(time_us), tag("small", f"{gbps:.2f} GB/s"))
+    def cell(point: Point) -> Element:
+        rate = None if point.busbw_gbps is None else tag("small", f"{point.busbw_gbps:.2f} GB/s")
+        share = None if point.of_limit is None else tag("small", f"{point.of_limit:.1%} of limit")
+        return tag("td.figure.best" if point.time_us == best_us else "td.figure", format_us(point.time_us), rate, share)
 
-    cells = (cell(*point) if point else tag("td.figure", "-") for point in points)
+    cells = (cell(point) if point else tag("td.figure", "-") for point in points)
     return tag("tr", tag("td", format_size(size_bytes)), *cells)

@@ -4,6 +4,24 @@
 const CURVE_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1d2433"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 
+function describe([size, us, gbps, ofLimit]) {
+  const rate = gbps === null ? "" : `, ${figures(gbps)} GB/s`;
+  const share = ofLimit === null ? "" : `, ${(100 * ofLimit).toFixed(1)}% of limit`;
+  return `${formatSize(size)}: ${formatUs(us)}${rate}${share}`;
+}
+
+/** Round times, far enough apart for their labels on a logarithmic axis. A narrow range keeps Plotly's own. */
+function timeTicks(times) {
+  const powers = times.filter((us) => us > 0).map(Math.log10);
+  const [low, high] = [Math.min(...powers), Math.max(...powers)];
+  if (!(high - low >= 1)) return { nticks: 6, ticksuffix: " µs", minorloglabels: "complete", exponentformat: "none" };
+  const tickvals = [];
+  for (let power = Math.floor(low); power <= Math.ceil(high); power++) {
+    tickvals.push(...(high - low > 4 ? [1] : [1, 2, 5]).map((digit) => digit * 10 ** power));
+  }
+  return { tickvals, ticktext: tickvals.map((us) => formatUs(us)) };
+}
+
 function draw({ series }) {
   const sizes = [...new Set(series.flatMap(([, points]) => points.map(([size]) => size)))].sort((a, b) => a - b);
   const ticks = sizes.filter((size, place) => size > 0 && place % Math.ceil(sizes.length / 12) === 0);
@@ -17,9 +35,7 @@ function draw({ series }) {
         color: CURVE_COLOURS[place % CURVE_COLOURS.length],
         dash: DASHES[Math.floor(place / CURVE_COLOURS.length) % DASHES.length],
       },
-      hovertext: points.map(
-        ([size, us, gbps]) => `<b>${literal(name)}</b><br>${formatSize(size)}: ${formatUs(us)}, ${figures(gbps)} GB/s`,
-      ),
+      hovertext: points.map((point) => `<b>${literal(name)}</b><br>${describe(point)}`),
       hoverinfo: "text",
     }));
   const plot = (id, value, yaxis) => {
@@ -33,10 +49,8 @@ function draw({ series }) {
   return Promise.all([
     plot("bandwidth", ([, , gbps]) => gbps, { title: { text: "GB/s" }, rangemode: "tozero" }),
     plot("time", ([, us]) => us, {
-      title: { text: "µs" },
       type: "log",
-      minorloglabels: "complete",
-      exponentformat: "none",
+      ...timeTicks(series.flatMap(([, points]) => points.map(([, us]) => us))),
     }),
   ]);
 }

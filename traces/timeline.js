@@ -172,6 +172,8 @@ class Timeline {
         range: [view.from, view.to],
         title: { text: tasks.timed ? "µs" : "step", standoff: 4 },
         exponentformat: "none",
+        // Left alone, Plotly would put ticks between the steps of a short check.
+        ...(!tasks.timed && view.to - view.from < 16 && { dtick: 1 }),
       }),
       yaxis: axis({
         range: [view.bottom, view.top],
