@@ -42,8 +42,10 @@ def additions(execution: Execution) -> list[Sum]:
 
 def _spell(execution: Execution, nodes: Records, root: int, spelt: dict[int, tuple[int, str]]) -> str:
     """`spelt` keeps each root's lowest rank and text."""
+    if root in spelt:
+        return spelt[root][1]
     known: dict[int, tuple[int, str]] = {}
-    stack = [] if root in spelt else [root]
+    stack = [root]
     while stack:
         node = nodes[stack[-1]]
         sides = [int(node["left"]), int(node["right"])] if node["made"] == Made.REDUCE else []
@@ -55,4 +57,5 @@ def _spell(execution: Execution, nodes: Records, root: int, spelt: dict[int, tup
         else:
             rank = execution.launches[node["right"]].output.rank if node["made"] == Made.INPUT else -1
             known[stack.pop()] = rank, str(rank) if rank >= 0 else "?"
-    return (spelt[root] if root in spelt else spelt.setdefault(root, known[root]))[1]
+    spelt[root] = known[root]
+    return known[root][1]

@@ -84,7 +84,8 @@ def _members(launches: list[Launch], cells: Cells) -> tuple[Records, Records]:
             end for each in (launch.input, launch.output, launch.scratch) for end in (each.address, each.size_bytes)
         ]
         bound = bounds.get(id(operation.parts))
-        spans.append((*ends, *((*bound[:2], *bound[launch.member + 1 : launch.member + 3]) if bound else (0,) * 4)))
+        shared, own = (bound[:2], bound[launch.member + 1 : launch.member + 3]) if bound else ([0, 0], [0, 0])
+        spans.append((*ends, *shared, *own))
         element, keeps_input = operation.element, operation.keeps_input and bound is not None
         number = numbers.setdefault(operation, len(numbers))
         figures.append(
@@ -129,5 +130,5 @@ def _neutral_under(action: Action) -> tuple[int, int]:
     lowest, highest = (
         (-np.inf, np.inf) if element.is_float else (np.iinfo(values.dtype).min, np.iinfo(values.dtype).max)
     )
-    ops = sum(bool((values == identity).all()) << op for op, identity in enumerate((0, 1, lowest, highest)))
-    return ops | ALL_ZERO * (not values.view(np.uint8).any()), element.code
+    ops = sum(1 << op for op, identity in enumerate((0, 1, lowest, highest)) if (values == identity).all())
+    return ops if values.view(np.uint8).any() else ops | ALL_ZERO, element.code

@@ -69,8 +69,17 @@ def once_each(execution: Execution, cases: Iterable[Case], describe: Callable[[C
     return with_remainder(findings, len(groups))
 
 
+def stream_phrase(execution: Execution, task: int) -> str:
+    """`rank 2's sub stream 0`."""
+    return f"rank {execution.rank(task)}'s {execution.table.stream_name(execution.stream(task))}"
+
+
+def with_notes(finding: Finding, *notes: str) -> Finding:
+    return msgspec.structs.replace(finding, notes=[*finding.notes, *notes])
+
+
 def with_remainder(findings: list[Finding], causes: int) -> list[Finding]:
     if causes > len(findings):
         note = f"{counted(causes - len(findings), 'more cause')} of this kind not shown"
-        findings[-1] = msgspec.structs.replace(findings[-1], notes=[*findings[-1].notes, note])
+        findings[-1] = with_notes(findings[-1], note)
     return findings

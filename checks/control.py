@@ -5,17 +5,17 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..devices.errors import Undecidable
 from ..scheduler.cluster import Query
 from ..scheduler.execution import Execution
 from ..scheduler.rows import NONE, Kind
 from ..scheduler.sites import Site
 from ..scheduler.state import Outcome
 from .graph import Graph
+from .refusal import refuse_at
 
 
 def _refuse(site: Site, why: str) -> NoReturn:
-    raise Undecidable(f"{site.file}:{site.line}: {why}, so what runs depends on order, and check cannot decide it")
+    refuse_at(site, f"{why}, so what runs depends on order, and check cannot decide it")
 
 
 def require_fixed_control(execution: Execution, graph: Graph) -> None:
@@ -33,10 +33,8 @@ def require_fixed_control(execution: Execution, graph: Graph) -> None:
         settings.setdefault(execution.stream(switch), []).append((switch, taken))
     for stream, history in settings.items():
         switches = [switch for switch, _ in history]
-        unordered = (
-            len({disabled for _, disabled in history}) > 1 and not graph.ordered(switches[:-1], switches[1:]).all()
-        )
-        if unordered:
+        changes = len({disabled for _, disabled in history}) > 1
+        if changes and not graph.ordered(switches[:-1], switches[1:]).all():
             _refuse(execution.site(switches[0]), "nothing orders this switch with another of the same stream")
         for (_, was), (switch, now) in itertools.pairwise([(NONE, False), *history]):
             if was != now and execution.stream(switch) != stream:

@@ -56,7 +56,7 @@ def dump(execution: Execution) -> Dump:
 
 def _some(items: list[str]) -> str:
     rest = len(items) - _MOST_LINES
-    return "; ".join(items[:_MOST_LINES] + [f"and {rest:,} more"] * (rest > 0))
+    return "; ".join([*items[:_MOST_LINES], f"and {rest:,} more"] if rest > 0 else items)
 
 
 def dump_lines(execution: Execution) -> list[str]:
@@ -73,6 +73,8 @@ def dump_lines(execution: Execution) -> list[str]:
     lines = ["stuck streams:", *(f"  {ranks_phrase(ranks)}, {line}" for line, ranks in shown)] if stuck else []
     if rest := len(stuck) - sum(len(ranks) for _, ranks in shown):
         lines.append(f"  and {rest:,} more")
-    lines += [f"notify bits set: {_some(bits) or 'none'}"] if stuck else []
-    values = [f"{name} = {value}" for name, value in flags.items()]
-    return lines + ([f"flags: {_some(values)}"] if flags else [])
+    if stuck:
+        lines.append(f"notify bits set: {_some(bits) or 'none'}")
+    if flags:
+        lines.append("flags: " + _some([f"{name} = {value}" for name, value in flags.items()]))
+    return lines

@@ -9,14 +9,15 @@ import itertools
 
 import numpy as np
 
-from ..devices.errors import Undecidable
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from ..scheduler.handles import Event
 from ..scheduler.rows import NONE, Kind, Records
-from ..scheduler.state import Mark, Outcome
+from ..scheduler.state import Mark
 from .causes import once_each
+from .flag_history import completed
 from .graph import Graph
+from .refusal import refuse
 
 _MAX_QUESTIONS = 4_000_000
 
@@ -35,10 +36,9 @@ class EventOrder:
             self._read()
 
     def _read(self) -> None:
-        rows, steps, order = self._execution.rows, self._execution.steps, self._execution.order
-        kinds = rows["kind"][order]
-        order = order[(kinds >= Kind.EVENT_RECORD) & (kinds <= Kind.EVENT_RESET)]
-        order = order[(steps["outcome"][order] == Outcome.DONE) & (steps["marks"][order] & Mark.DROP == 0)]
+        execution, rows = self._execution, self._execution.rows
+        order = completed(execution, execution.order, Kind.EVENT_RECORD, Kind.EVENT_RESET)
+        order = order[execution.steps["marks"][order] & Mark.DROP == 0]
         completer, last_reset, waits = dict[int, int](), dict[int, int](), dict[int, list[int]]()
         for task, kind, event in zip(
             order.tolist(), rows["kind"][order].tolist(), rows["ref"][order].tolist(), strict=True
@@ -75,8 +75,7 @@ class EventOrder:
     def _budget(self, wait: int, questions: int) -> None:
         self._questions += questions
         if self._questions > _MAX_QUESTIONS:
-            site = self._execution.site(wait)
-            raise Undecidable(f"{site.file}:{site.line}: this event has too many unordered records and resets to check")
+            refuse(self._execution, wait, "this event has too many unordered records and resets to check")
 
     def _doubtful(self, graph: Graph) -> list[int]:
         """All waits but those whose event is updated in one order, and that lie between the same two resets."""

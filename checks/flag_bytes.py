@@ -1,25 +1,18 @@
 """Refuses what the timeline cannot model: it keeps each flag as a number of its own, apart from memory."""
 
-from typing import NoReturn
-
 import numpy as np
 
 from ..devices.elements import ELEMENT_TYPES
-from ..devices.errors import Undecidable
 from ..scheduler.execution import Execution
 from ..scheduler.handles import Flag
 from ..scheduler.rows import LAST_MOVE, NONE, REDUCES, Kind, Mode, Records
 from .flag_history import history_of
+from .refusal import refuse
 
 #: The lowest and highest value of each type, by its code.
 _RANGES = np.array(
     [(0, 0) if each.is_float else (np.iinfo(each.numpy).min, np.iinfo(each.numpy).max) for each in ELEMENT_TYPES]
 )
-
-
-def refuse(execution: Execution, task: int, why: str) -> NoReturn:
-    site = execution.site(task)
-    raise Undecidable(f"{site.file}:{site.line}: {why}")
 
 
 def require_plain_flags(execution: Execution) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..scheduler.execution import Execution
 from ..scheduler.rows import NONE, Records
-from .flag_bytes import refuse
 from .flag_history import History, first_from
 from .graph import Graph
 from .reach import Answer
+from .refusal import refuse
 from .withholding import COUNTER, NODE, THRESHOLD, Net, withhold
 
 #: Streams times tasks, which is about a minute's work; and the edges that may come of it.
@@ -27,11 +27,8 @@ def _order_in_rounds(execution: Execution, graph: Graph, adds: History, waits: R
 
     That is assumed in a trial graph. If the trial bears it out, its edges are added, and it returns True.
     """
-    flags, values, streams = (
-        execution.rows["ref"][waits],
-        execution.timeline.state.values[waits],
-        execution.rows["stream"][waits],
-    )
+    flags, streams = execution.rows["ref"][waits], execution.rows["stream"][waits]
+    values = execution.timeline.state.values[waits]
     (firsts, ends), cuts = adds.spans(flags), first_from(adds.flags, adds.after, flags, values) + 1
     if (cuts > ends).any() or (adds.after[cuts - 1] != values).any():
         return False
@@ -70,11 +67,11 @@ def _order_by_withholding(execution: Execution, graph: Graph, adds: History, wai
     edges = 0
     for tasks in passes:
         if len(passes) * len(net.needs) > _MAX_STEPS or edges > _MAX_EDGES:
-            why = f"{execution.signal(waits[0])} takes adds from several streams, and not every wait on such "
-            why += (
+            why = (
+                f"{execution.signal(waits[0])} takes adds from several streams, and not every wait on such "
                 f"a flag needs all the adds that can precede it. For that, {len(passes):,} streams of {len(order):,} "
+                "tasks are too many to check; use fewer ranks, or a flag for each sender"
             )
-            why += "tasks are too many to check; use fewer ranks, or a flag for each sender"
             refuse(execution, waits[0], why)
         found = withhold(net, tasks)
         graph.add(*net.edges[:, :found])

@@ -70,13 +70,3 @@ def passed_by(execution: Execution, wait: int) -> int:
     first, end = history.spans(row["ref"])
     crossings = history.tasks[first:end][(history.before[first:end] <= value) & (history.after[first:end] > value)]
     return int(crossings[-1]) if len(crossings) else NONE
-
-
-def upset_of_value(execution: Execution, wait: int) -> int:
-    """If a wait took its value from a flag, the first add to that flag that arrived twice before then; else NONE."""
-    source, steps = int(execution.rows[wait]["src"]), execution.steps
-    if source == NONE:
-        return NONE
-    adds = completed(execution, execution.tasks_on(source), Kind.ADD, Kind.ADD)
-    doubled = adds[(steps["marks"][adds] & Mark.DUPLICATE != 0) & (steps["end_ps"][adds] <= steps[wait]["start_ps"])]
-    return int(doubled[0]) if len(doubled) else NONE

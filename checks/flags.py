@@ -11,12 +11,11 @@ from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from ..scheduler.rows import NONE, Kind, Option, Records
 from .causes import MOST_CASES, once_each
-from .flag_bytes import refuse, require_plain_flags
 from .flag_counters import order_counters
 from .flag_history import History, completed, first_from, history_of
 from .graph import Graph
-
-__all__ = ["order_flags", "require_plain_flags"]
+from .refusal import refuse
+from .wording import MISSED_VALUE_HELP
 
 _TWO_KINDS = "check takes flags whose stores are ordered and rising, and flags with positive adds alone"
 
@@ -90,9 +89,8 @@ def _require_ordered_reads(execution: Execution, graph: Graph, history: History)
     updates = history.tasks[np.isin(history.flags, rows["src"][readers])]
     updates = updates[np.lexsort((rows["stream"][updates], rows["ref"][updates]))]
     # A lane is one stream's updates of one flag.
-    is_first = (np.diff(rows["ref"][updates], prepend=NONE) != 0) | (
-        np.diff(rows["stream"][updates], prepend=NONE) != 0
-    )
+    new_flag, new_stream = (np.diff(rows[column][updates], prepend=NONE) != 0 for column in ("ref", "stream"))
+    is_first = new_flag | new_stream
     lane_of, bounds = is_first.cumsum() - 1, np.append(np.flatnonzero(is_first), len(updates))
     lane_flags = rows["ref"][updates[is_first]]
     lanes, ends = (lane_flags.searchsorted(rows["src"][readers], side) for side in ("left", "right"))
@@ -138,5 +136,5 @@ def _describe_miss(execution: Execution, wait: int, change: int) -> Finding:
         f"{value} looks at it, and that wait then never ends",
         [wait, change],
         holds=[(wait, wait)],
-        help="wait with at_least=, or make the next change wait for a signal that follows this wait",
+        help=MISSED_VALUE_HELP,
     )

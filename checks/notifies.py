@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..devices.errors import Undecidable
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from ..scheduler.handles import Notify
@@ -14,6 +13,7 @@ from .causes import MOST_CASES, blame_for_loss, once_each
 from .graph import Graph
 from .pairing import Pairs, list_pairs
 from .reach import Answer
+from .refusal import refuse
 
 #: A record that can be lost, the record that is still on the bit, and the wait for that one or NONE.
 Loss = tuple[int, int, int]
@@ -47,8 +47,7 @@ class NotifyOrder:
         execution = self._execution
         pairs = self._with_blocked(self._record_record, Kind.RECORD, self._last_record)
         for task in pairs[1, ~graph.ordered_before_start(*pairs)][:1]:
-            site = execution.site(task)
-            raise Undecidable(f"{site.file}:{site.line}: this blocking record competes with another stream's record")
+            refuse(execution, task, "this blocking record competes with another stream's record")
         pairs = self._with_blocked(self._wait_wait, Kind.WAIT, self._last_wait)
         rivals = pairs[:, ~graph.ordered_before_start(*pairs)][:, :MOST_CASES]
         return once_each(execution, rivals.T.tolist(), self._describe_rivals)
@@ -81,7 +80,10 @@ def lost_notifies(execution: Execution, possible: list[Loss] | None = None) -> l
     def is_leftover(loss: Loss) -> bool:
         """A record that nothing waits for also gets in the next launch's way. That is `unconsumed_notify`."""
         left_set = execution.finished and execution.timeline.signals[execution.rows[loss[0]]["ref"]]["value"]
-        return bool(left_set) and execution.launch_number(loss[0]) != execution.launch_number(loss[1])
+        return bool(left_set) and not in_one_launch(loss)
+
+    def in_one_launch(loss: Loss) -> bool:
+        return execution.launch_number(loss[0]) == execution.launch_number(loss[1])
 
     def describe(loss: Loss) -> Finding:
         second, first, wait = loss
@@ -99,12 +101,8 @@ def lost_notifies(execution: Execution, possible: list[Loss] | None = None) -> l
 
     # Two launches of one pair of records also lose the second pair to the first; one report will do.
     kept = [loss for loss in losses if loss[1] >= execution.first_task and not is_leftover(loss)]
-    within = {execution.rows[loss[0]]["ref"] for loss in kept if len({*map(execution.launch_number, loss[:2])}) == 1}
-    kept = [
-        loss
-        for loss in kept
-        if execution.rows[loss[0]]["ref"] not in within or len({*map(execution.launch_number, loss[:2])}) == 1
-    ]
+    within = {execution.rows[loss[0]]["ref"] for loss in kept if in_one_launch(loss)}
+    kept = [loss for loss in kept if execution.rows[loss[0]]["ref"] not in within or in_one_launch(loss)]
     return once_each(execution, kept, describe)
 
 
@@ -117,7 +115,8 @@ def unconsumed_notifies(execution: Execution, stuck: Sequence[Finding] = ()) -> 
     if stuck:
         excused = {finding.culprit for finding in stuck} | {host.rank for host in execution.hosts if host.error}
         awaited = set(execution.rows["ref"][execution.rows["kind"] == Kind.WAIT].tolist())
-        records = [r for r in records if (bit := execution.signal(r)).id not in awaited and bit.rank not in excused]
+        bits = zip(records, map(execution.signal, records), strict=True)
+        records = [record for record, bit in bits if bit.id not in awaited and bit.rank not in excused]
 
     def describe(case: tuple[int, int]) -> Finding:
         record, tasks = case[0], execution.tasks_on(int(execution.rows[case[0]]["ref"]))

@@ -6,6 +6,9 @@ from ..scheduler.compiled import inline, kernel
 from ..scheduler.rows import NONE, Kind, Option, Records
 from ..scheduler.state import Mark, Outcome
 
+#: Places in `Pairs.counts`.
+_EDGES, _WAIT_RECORD, _WAIT_WAIT, _RECORD_RECORD = range(4)
+
 
 class Pairs(NamedTuple):
     """Each has two rows, the earlier tasks and the later, and one count in `counts`."""
@@ -36,13 +39,13 @@ def list_pairs(
         if step.outcome != Outcome.DONE:
             continue
         if row.kind == Kind.WAIT:
-            _add(pairs.counts, 0, pairs.edges, rows, step.cause, task)
-            _add(pairs.counts, 2, pairs.wait_wait, rows, last_wait[row.ref], task)
+            _add(pairs.counts, _EDGES, pairs.edges, rows, step.cause, task)
+            _add(pairs.counts, _WAIT_WAIT, pairs.wait_wait, rows, last_wait[row.ref], task)
             last_wait[row.ref] = task
         elif row.kind == Kind.RECORD and not step.marks & (Mark.LOST | Mark.DROP):
             if row.options & Option.BLOCKING:
-                _add(pairs.counts, 0, pairs.edges, rows, last_wait[row.ref], task)
-                _add(pairs.counts, 3, pairs.record_record, rows, last_record[row.ref], task)
+                _add(pairs.counts, _EDGES, pairs.edges, rows, last_wait[row.ref], task)
+                _add(pairs.counts, _RECORD_RECORD, pairs.record_record, rows, last_record[row.ref], task)
             else:
-                _add(pairs.counts, 1, pairs.wait_record, rows, last_wait[row.ref], task)
+                _add(pairs.counts, _WAIT_RECORD, pairs.wait_record, rows, last_wait[row.ref], task)
             last_record[row.ref] = task

@@ -77,8 +77,9 @@ def _combine(ledger: Ledger, work: Work, job: Job, task: int, size: int) -> None
         one, other = work.left[left], work.right[right]
         step = min(one.size - left_used, other.size - right_used)
         node, at, other_at = int(one.node), one.at + left_used, other.at + right_used
-        whole = not size & mask and step > mask
-        step = step & ~mask if whole and not corrupt else min(step, (size - 1 & mask) + 1)
+        # A step is whole elements, or else stays within one.
+        whole, rest_of_element = not size & mask and step > mask, ((size - 1) & mask) + 1
+        step = step & ~mask if whole and not corrupt else min(step, rest_of_element)
         if corrupt:
             node, at, corrupt = new_node(ledger, Made.CORRUPT, task, NONE, 0, NONE, 0), 0, False
         elif not is_reduce(row.kind):
@@ -213,7 +214,9 @@ def _judge(ledger: Ledger, work: Work, job: Job, number: int, cells: Records, pa
             piece = work.left[place]
             size, at = min(end, passed + piece.size) - start, piece.at + start - passed
             right = _holds(ledger, work, job, member, piece.node, at, source, start + shift)
-            if source == EVERY_RANK if job.keep_all else not right and not member.wrong_bytes:
+            first_wrong = not right and not member.wrong_bytes
+            keep = source == EVERY_RANK if job.keep_all else first_wrong
+            if keep:
                 if counts.verdicts == len(work.verdicts):
                     counts.full = 1
                     return
@@ -249,9 +252,10 @@ def follow(ledger: Ledger, work: Work, job: Job) -> None:
         elif row.kind == Kind.END and row.ref >= job.first_member:
             number = row.ref - job.first_member
             member = job.members[number]
+            # The parts that all ranks share, this rank's own, then its input: through one call, to compile it once.
             for turn in range(3 if member.keeps_input else 2):
-                cells, parts = member.input if turn == 2 else member.output, member.own if turn else member.shared
-                if turn == 2 or parts[0] < parts[1]:
-                    _judge(ledger, work, job, number, cells, parts, turn == 2)
+                is_input, parts = turn == 2, member.own if turn else member.shared
+                if is_input or parts[0] < parts[1]:
+                    _judge(ledger, work, job, number, member.input if is_input else member.output, parts, is_input)
         else:
             _overwrite(ledger, job, task)

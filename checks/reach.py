@@ -41,12 +41,8 @@ class Web(NamedTuple):
 def add_vertices(web: Web, rows: Records, steps: Records) -> None:
     for task in range(len(rows)):
         vertex, step = web.vertices[task], steps[task]
-        vertex.stream, vertex.index, vertex.next, vertex.previous = (
-            rows[task].stream,
-            step.index,
-            step.next,
-            step.previous,
-        )
+        vertex.stream, vertex.index = rows[task].stream, step.index
+        vertex.next, vertex.previous = step.next, step.previous
         vertex.position = NEVER if step.position == NONE else step.position
         vertex.first_in = vertex.first_out = NONE
         vertex.visit = 0
@@ -64,9 +60,9 @@ def add_edges(web: Web, first: int, sources: Records, targets: Records) -> None:
 def _enter(web: Web, task: int, forward: bool, bound: int, queue: Records, count: int) -> int:
     """Add a task to one search's queue if it is new and in bounds. Returns the new count, or NONE on meeting."""
     vertex, visit = web.vertices[task], web.visits[0]
-    if (vertex.position > bound if forward else vertex.position < bound) or vertex.visit == (
-        visit if forward else -visit
-    ):
+    outside = vertex.position > bound if forward else vertex.position < bound
+    stamp = visit if forward else -visit
+    if outside or vertex.visit == stamp:
         return count
     front = web.fronts[vertex.stream]
     if front.visit != visit:
@@ -77,7 +73,7 @@ def _enter(web: Web, task: int, forward: bool, bound: int, queue: Records, count
         front.behind = max(front.behind, vertex.index)
     if front.ahead <= front.behind:
         return NONE
-    vertex.visit, queue[count] = visit if forward else -visit, task
+    vertex.visit, queue[count] = stamp, task
     return count + 1
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from ..scheduler.rows import NONE, Records
-from .causes import MOST_CASES, once_each
+from .causes import MOST_CASES, once_each, stream_phrase
 from .graph import Graph
 
 
@@ -37,7 +37,7 @@ def unjoined_streams(execution: Execution, late: Records) -> list[Finding]:
         task, end = case
         return execution.finding(
             "unjoined_stream",
-            f"rank {execution.rank(task)}'s {execution.table.stream_name(execution.stream(task))} can still be "
+            f"{stream_phrase(execution, task)} can still be "
             f"running its {execution.kind(task).name.lower()} when the launch ends",
             case,
             holds=[(task, end)],

@@ -11,7 +11,8 @@ from .blame import blame
 from .cells import cut
 from .control import require_fixed_control
 from .events import EventOrder
-from .flags import order_flags, require_plain_flags
+from .flag_bytes import require_plain_flags
+from .flags import order_flags
 from .graph import Graph
 from .notifies import NotifyOrder, lost_notifies, unconsumed_notifies
 from .races import races

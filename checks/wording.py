@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterable
 
 _MOST_RUNS = 8
+MISSED_VALUE_HELP = "wait with at_least=, or make the next change wait for a signal that follows this wait"
 
 
 def ranks_phrase(ranks: Iterable[int]) -> str:

@@ -1,37 +1,19 @@
-"""wrong_result: says what an output holds instead of its claim, and finds the task at which that began."""
+"""wrong_result: an output does not hold what its claim says. One finding for each cause."""
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
-import msgspec
-
-from ..devices.elements import ELEMENT_TYPES, REDUCTIONS
-from ..devices.errors import Undecidable
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
 from ..scheduler.rows import NONE, Record, Records
-from .audit import Audit, audit, claims_anything
-from .causes import origin
+from .audit import audit, claims_anything
+from .causes import origin, with_notes
 from .cells import Cells
-from .ledger import EVERY_RANK, Made
+from .explanation import Explanation, Fault
+from .ledger import Made
 from .wording import ranks_phrase
 
 _MOST_EXPLAINED = 24
-_MOST_VISITS = 200_000
-
-#: A node, and a coordinate in it.
-Value = tuple[int, int]
-
-
-class _Fault(NamedTuple):
-    name: str
-    says: str
-    help: str
-    #: Where it first went wrong, if a task can be named.
-    task: int
-    #: Whether that task's rank is sure to be at fault.
-    certain: bool = True
 
 
 def wrong_results(execution: Execution, cells: Cells) -> list[Finding]:
@@ -43,15 +25,14 @@ def wrong_results(execution: Execution, cells: Cells) -> list[Finding]:
         story.verdicts, key=lambda each: (launches[each["member"]].number, launches[each["member"]].member)
     )
     wrong = {launches[verdict["member"]].output.rank for verdict in verdicts}
-    causes: dict[object, list[tuple[_Fault, Record]]] = {}
+    causes: dict[object, list[tuple[Fault, Record]]] = {}
     for verdict in itertools.islice(_originals(story.nodes, verdicts), _MOST_EXPLAINED):
-        fault = _Explanation(execution, story, verdict).fault()
-        causes.setdefault((fault.name, fault.task != NONE and origin(execution, fault.task)), []).append(
-            (fault, verdict)
-        )
+        fault = Explanation(execution, story, verdict).fault()
+        line = None if fault.task == NONE else origin(execution, fault.task)
+        causes.setdefault((fault.name, line), []).append((fault, verdict))
     findings = [_finding(execution, cases) for cases in causes.values()]
     if len(wrong) > 1:
-        findings[0] = msgspec.structs.replace(findings[0], notes=[f"results are wrong on {ranks_phrase(wrong)}"])
+        findings[0] = with_notes(findings[0], f"results are wrong on {ranks_phrase(wrong)}")
     return findings
 
 
@@ -61,13 +42,14 @@ def _originals(nodes: Records, verdicts: list[Record]) -> Iterator[Record]:
     for verdict in verdicts:
         node, rest = verdict["node"], (verdict["at"], verdict["source"], verdict["offset"])
         while nodes[node]["made"] == Made.COPY:
-            if (node := nodes[node]["left"], *rest) in wrong and not verdict["is_input"]:
+            node = nodes[node]["left"]
+            if (node, *rest) in wrong and not verdict["is_input"]:
                 break
         else:
             yield verdict
 
 
-def _finding(execution: Execution, cases: list[tuple[_Fault, Record]]) -> Finding:
+def _finding(execution: Execution, cases: list[tuple[Fault, Record]]) -> Finding:
     fault, verdict = cases[0]
     launch = execution.launches[verdict["member"]]
     where = execution.table.describe_range(int(verdict["address"]), int(verdict["size"]))
@@ -76,202 +58,3 @@ def _finding(execution: Execution, cases: list[tuple[_Fault, Record]]) -> Findin
     alone = fault.certain and all(execution.rank(other.task) == execution.rank(task) for other, _ in cases)
     culprit = execution.rank(task) if alone else None
     return execution.finding("wrong_result", f"{where} {fault.says}{when}", [task], help=fault.help, culprit=culprit)
-
-
-class _Explanation:
-    def __init__(self, execution: Execution, story: Audit, verdict: Record) -> None:
-        self.execution, self.nodes, self.verdict = execution, story.nodes, verdict
-        self.launch = execution.launches[verdict["member"]]
-        self.operation = self.launch.operation
-        self.root: Value = int(verdict["node"]), int(verdict["at"])
-        source = int(verdict["source"])
-        self.wanted = set(range(len(self.operation.ranks))) if source == EVERY_RANK else {source}
-        #: Each value that the range is made of, and the one that it went into.
-        self.parents: dict[Value, Value | None] = {self.root: None}
-        #: Values that went in twice, with the second place.
-        self.repeats: list[tuple[Value, Value]] = []
-        self.leaves = self._leaves(self.root, self.parents, self.repeats)
-
-    def _children(self, value: Value) -> list[Value]:
-        node = self.nodes[value[0]]
-        sides = ("left", "right")[: {Made.REDUCE: 2, Made.COPY: 1}.get(node["made"], 0)]
-        return [(int(node[side]), int(node[f"{side}_at"]) + value[1]) for side in sides]
-
-    def _leaves(
-        self, top: Value, parents: dict[Value, Value | None], repeats: list[tuple[Value, Value]]
-    ) -> list[Value]:
-        leaves, stack = [], [top]
-        while stack and len(parents) < _MOST_VISITS:
-            children = self._children(value := stack.pop())
-            if not children:
-                leaves.append(value)
-            for child in children:
-                if child in parents:
-                    repeats.append((child, value))
-                else:
-                    parents[child] = value
-                    stack.append(child)
-        return leaves
-
-    def _upwards(self, value: Value | None) -> Iterator[Value]:
-        while value is not None:
-            yield value
-            value = self.parents[value]
-
-    def _task(self, value: Value) -> int:
-        return int(self.nodes[value[0]]["task"])
-
-    def _made(self, value: Value) -> int:
-        return int(self.nodes[value[0]]["made"])
-
-    def _giver(self, leaf: Value) -> int | None:
-        """The rank whose rightful contribution a leaf is."""
-        node = leaf[0]
-        while node != NONE and self.nodes[node]["made"] == Made.INPUT:
-            launch = self.execution.launches[self.nodes[node]["right"]]
-            if launch.operation is self.operation and leaf[1] == launch.input.address + self.verdict["offset"]:
-                return launch.member if launch.member in self.wanted else None
-            node = self.nodes[node]["left"]
-        return None
-
-    def _givers_under(self, top: Value) -> set[int]:
-        return {giver for leaf in self._leaves(top, {top: None}, []) if (giver := self._giver(leaf)) is not None}
-
-    def _ranks(self, members: set[int]) -> str:
-        return ranks_phrase(self.operation.ranks[member] for member in members)
-
-    def fault(self) -> _Fault:
-        for leaf in self.leaves:
-            if self._made(leaf) == Made.CORRUPT:
-                why = "the data was damaged on its way"
-                return _Fault("corrupt", "has a flipped bit, from the task below", why, self._task(leaf))
-        if self.verdict["is_input"]:
-            help = "leave the input as it was: work in output or scratch, or run in place"
-            last = self._task(self.root) if self._made(self.root) != Made.INPUT else NONE
-            return _Fault("input", "was changed", help, last)
-        if strays := [leaf for leaf in self.leaves if self._giver(leaf) is None]:
-            return self._stray(strays)
-        return self._wrong_reduction() or self._torn() or self._doubled() or self._missing()
-
-    def _absent(self) -> set[int]:
-        return self.wanted - {self._giver(leaf) for leaf in self.leaves}
-
-    def _stray(self, strays: list[Value]) -> _Fault:
-        leaf, table = strays[0], self.execution.table
-        path = [self._task(value) for value in self._upwards(leaf)][1:]
-        made, source = self._made(leaf), table.describe_range(leaf[1], int(self.verdict["size"]))
-        absent = self._absent()
-        lacks = f"; it is missing {self._ranks(absent)}" if absent and len(self.wanted) > 1 else ""
-        if made == Made.COMPUTED:
-            site = self.execution.site(self._task(leaf))
-            raise Undecidable(
-                f"{site.file}:{site.line}: output comes from a compute task, which provenance cannot see into; "
-                "use executor() with no claim, and compare the values yourself"
-            )
-        if made == Made.POISON and not path:
-            return _Fault("unwritten", "was never written", f"it should hold {self._claimed()}", NONE, certain=False)
-        if made == Made.POISON:
-            help = "write that range before this task reads it, or read the range that was written"
-            return _Fault(
-                "poison", f"comes from {source}, which was never written{lacks}", help, path[0], certain=False
-            )
-        if made == Made.CONSTANT:
-            setter = self._task(leaf)
-            what = "still zero" if setter == NONE else f"set by the {self.execution.brief(setter)}"
-            task = path[0] if path else setter
-            help = f"it should hold {self._claimed()}"
-            if len(self.leaves) > 1:
-                help += ", and that value is not neutral in this reduce"
-            return _Fault("constant", f"comes from {source}, {what}{lacks}", help, task)
-        giver = self.execution.launches[self.nodes[leaf[0]]["right"]]
-        if giver.operation is not self.operation:
-            what = f"launch {giver.number + 1}" if giver.borrowed else "another operation"
-            help = "a window keeps its contents between launches: overwrite or clear it before it is used again"
-            task = next((task for task in path if task > self.launch.begin), path[-1] if path else NONE)
-            return _Fault("stale", f"holds data left from {what} ({source}){lacks}", help, task, certain=False)
-        if not path:
-            return _Fault("unwritten", "was never written", f"it should hold {self._claimed()}", NONE, certain=False)
-        verb = "holds" if len(self.leaves) == 1 else "has a misplaced contribution from"
-        says = f"{verb} {source}, and should hold {self._claimed()}"
-        return _Fault("misplaced", says, "check the offsets and the peer of this task", self._misplacer(leaf))
-
-    def _misplacer(self, leaf: Value) -> int:
-        """The first task that mixed a stray input with a rightful one, or put it where the claim wants another."""
-        path = list(self._upwards(leaf))[1:]
-        rightful = {value for each in self.leaves if self._giver(each) is not None for value in self._upwards(each)}
-        for value in path:
-            if value in rightful or (len(self.wanted) == 1 and self._is_out_of_place(leaf, value)):
-                return self._task(value)
-        return self._task(path[-1])
-
-    def _is_out_of_place(self, leaf: Value, copy: Value) -> bool:
-        """Whether a copy went to a place in an output that is claimed for something else."""
-        row, parts = self.execution.rows[self._task(copy)], self.operation.parts
-        giver, item_bytes = self.execution.launches[self.nodes[leaf[0]]["right"]], self.operation.element.size_bytes
-        for launch in self.execution.launches:
-            start = int(row["dst"]) - launch.output.address
-            if launch.operation is self.operation and 0 <= start < launch.output.size_bytes:
-                theirs = parts[(parts["rank"] == launch.member) | (parts["rank"] == EVERY_RANK)]
-                theirs = theirs[theirs["source"] == giver.member]
-                place = theirs["offset"] + (leaf[1] - giver.input.address) // item_bytes - theirs["source_offset"]
-                return not ((start <= place * item_bytes) & (place * item_bytes < start + row["amount"])).any()
-        return False
-
-    def _claimed(self) -> str:
-        item_bytes = self.operation.element.size_bytes
-        first = int(self.verdict["offset"]) // item_bytes
-        span = f"input[{first}:{first - (-int(self.verdict['size']) // item_bytes)}]"
-        if len(self.wanted) == 1:
-            return f"{self._ranks(self.wanted)}'s {span}"
-        return f"the {REDUCTIONS[self.operation.op]} of every rank's {span}"
-
-    def _wrong_reduction(self) -> _Fault | None:
-        right = (self.operation.op, self.operation.element.code)
-        tasks = [self._task(value) for value in self.parents if self._made(value) == Made.REDUCE]
-        odd = [task for task in tasks if self.execution.rows[["op", "element"]][task].item() != right]
-        if not odd:
-            return None
-        task = min(odd, key=lambda task: self.execution.steps[task]["position"])
-        used, claimed = (
-            f"{REDUCTIONS[op]} of {ELEMENT_TYPES[element].name}"
-            for op, element in (self.execution.rows[["op", "element"]][task].item(), right)
-        )
-        return _Fault("reduction", f"went through a {used}, not a {claimed}", "use the operation's reduction", task)
-
-    def _torn(self) -> _Fault | None:
-        torn = [value for value in self.parents if self.nodes[value[0]]["torn"]]
-        says, help = "went through a reduce of parts of elements", "move whole elements, to places where elements start"
-        return _Fault("torn", says, help, self._task(min(torn))) if torn else None
-
-    def _doubled(self) -> _Fault | None:
-        if not self.repeats or REDUCTIONS[self.operation.op] in ("max", "min"):
-            return None
-        meetings = []
-        for value, second_place in self.repeats[:_MOST_EXPLAINED]:
-            first_path = set(self._upwards(self.parents[value]))
-            meetings.append(self._task(next(each for each in self._upwards(second_place) if each in first_path)))
-        doubled = set().union(*(self._givers_under(value) for value, _ in self.repeats[:_MOST_EXPLAINED]))
-        lacks = f", and is missing {self._ranks(absent)}" if (absent := self._absent()) else ""
-        says = f"has the contribution of {self._ranks(doubled)} twice{lacks}"
-        task = min(meetings, key=lambda task: self.execution.steps[task]["position"])
-        return _Fault("doubled", says, "this task adds what its destination holds already", task)
-
-    def _missing(self) -> _Fault:
-        absent = self._absent()
-        says = f"is missing the contribution of {self._ranks(absent)}"
-        copies = [value for value in self.parents if self._made(value) == Made.COPY]
-        for copy in sorted(copies)[: _MOST_VISITS // len(self.wanted)]:
-            node = self.nodes[copy[0]]
-            lost = self._givers_under((int(node["right"]), int(node["right_at"]) + copy[1]))
-            if lost == absent or (lost & absent and self._is_partial_sum(copy)):
-                help = "this task overwrites it; should it reduce instead?"
-                return _Fault("overwritten", says, help, self._task(copy))
-        sums = [value for value in self.parents if self._made(value) == Made.REDUCE]
-        last = max(sums) if sums else self.root
-        task = NONE if self._made(last) == Made.INPUT else self._task(last)
-        help = "nothing adds it after this task; is a step missing, or does one come too early?"
-        return _Fault("missing", says, help, task, certain=False)
-
-    def _is_partial_sum(self, copy: Value) -> bool:
-        """Whether a copy is on the way to the sum, as opposed to handing the finished sum round."""
-        return any(self._made(value) == Made.REDUCE for value in self._upwards(copy)) or len(self.leaves) == 1

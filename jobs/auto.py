@@ -60,7 +60,7 @@ def _candidates(collective: str, topology: Topology) -> Iterator[Executor]:
         yield executor
         if "levels" in executor.parameters and len(topology.servers) > 1:
             pods = len({place.super_pod for place in topology.places})
-            for levels in (*_LEVELS, *["mesh,nhr,nhr"] * (pods > 1)):
+            for levels in (*_LEVELS, "mesh,nhr,nhr") if pods > 1 else _LEVELS:
                 yield _with(executor, "levels", levels)
         if "chunks" in executor.parameters and topology.size > 2:
             yield from (_with(executor, "chunks", chunks) for chunks in _CHUNKS)

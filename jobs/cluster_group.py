@@ -13,7 +13,7 @@ from ..devices.topology import Topology
 from ..ops.collectives import collective_named
 from ..ops.executor import Executor
 from ..ops.groups.choosing import require_serves
-from ..ops.groups.lane import title_of
+from ..ops.groups.members import title_of
 from ..scheduler.handles import Buffer
 from ..scheduler.stream import Stream
 from .array_collectives import ArrayCollectives, Arrays

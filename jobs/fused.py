@@ -9,6 +9,7 @@ import numpy as np
 from ..devices.errors import UsageError
 from ..devices.lookup import load_topology
 from ..ops.fused.moe_shape import MoeShape
+from ..ops.fused.params import FLOATS
 from .blocking import block_on
 from .fused_arrays import alike, per_rank, read_layer
 from .options import RunOptions
@@ -64,7 +65,7 @@ async def all_gather_add(
     a = per_rank("a", a, None, ("rows", "columns"))
     b = per_rank("b", b, len(a), ("ranks * rows", "columns"))
     rows, columns = a[0].shape
-    alike("a", a, (rows, columns), ("fp16", "bf16", "fp32", "fp64"))
+    alike("a", a, (rows, columns), FLOATS)
     alike("b", b, (len(a) * rows, columns), (a[0].dtype,))
     inputs = [np.concatenate(pair).ravel() for pair in zip(a, b, strict=True)]
     params = {"columns": columns or 1, "turns": turns, "lanes": lanes}

@@ -10,9 +10,8 @@ from ..devices.errors import UsageError
 from ..ops.fused.moe_layer import GivenLayer
 from ..ops.fused.moe_math import Matrix, Routing
 from ..ops.fused.moe_shape import WEIGHTS
-from ..ops.fused.params import one_of
+from ..ops.fused.params import FLOATS, one_of
 
-_FLOATS = ("fp16", "bf16", "fp32", "fp64")
 _AXES = {"w1": ("experts per rank", "H", "2I"), "w2": ("experts per rank", "I", "H")}
 Shape = tuple[int, ...]
 
@@ -38,10 +37,9 @@ def per_rank(name: str, given: Any, ranks: int | None, axes: Sequence[str]) -> l
             raise UsageError(
                 f"{name}[{rank}] is {_spelt(array.shape)}; expected one array of {_spelt(axes)} for each rank"
             )
-    if not arrays or len(arrays) != (ranks or len(arrays)):
-        raise UsageError(
-            f"{name}: expected one array for each {f'of {ranks} ranks' if ranks else 'rank'}, not {len(arrays)}"
-        )
+    if not arrays or ranks not in (None, len(arrays)):
+        which = f"of {ranks} ranks" if ranks else "rank"
+        raise UsageError(f"{name}: expected one array for each {which}, not {len(arrays)}")
     return arrays
 
 
@@ -50,15 +48,15 @@ def alike(
 ) -> None:
     """Hold arrays to one shape, or to one each; and to one of `dtypes`, the same on every rank."""
     allowed = list(dict.fromkeys(map(_type_name, dtypes or ())))
-    for rank, (array, shape) in enumerate(
-        zip(arrays, shapes if isinstance(shapes, list) else [shapes] * len(arrays), strict=True)
-    ):
+    shapes = shapes if isinstance(shapes, list) else [shapes] * len(arrays)
+    for rank, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
         if array.shape != shape:
             raise UsageError(f"{name}[{rank}] is {_spelt(array.shape)}, and must be {_spelt(shape)}")
         found = _type_name(array.dtype)
         if allowed and found not in allowed:
             raise UsageError(f"{name}[{rank}] is {found}, and must be {' or '.join(allowed)}")
-        allowed = allowed and [found]
+        if allowed:
+            allowed = [found]
 
 
 def read_layer(
@@ -106,7 +104,7 @@ def _matrices(name: str, mode: str, values: list[np.ndarray], scale: Any, bias: 
             raise UsageError(f"{mode} weights {'need' if needed else 'take no'} {name}_{what}{hint}")
         if needed:
             arrays = per_rank(f"{name}_{what}", given, len(values), _AXES[name][::2])
-            alike(f"{name}_{what}", arrays, values[0].shape[::2], _FLOATS)
+            alike(f"{name}_{what}", arrays, values[0].shape[::2], FLOATS)
             columns.append([row for array in arrays for row in array.astype(np.float32)])
     return [Matrix(*parts) for parts in zip(*columns, strict=True)]
 
@@ -122,8 +120,8 @@ def _routings(x: Sequence[np.ndarray], topk_ids: Any, topk_weights: Any, active:
     for rank, (chosen, weight, mask) in enumerate(zip(ids, weights, masks, strict=True)):
         if chosen.size and chosen.dtype.kind not in "iu":
             raise UsageError(f"topk_ids[{rank}] is {_type_name(chosen.dtype)}, and must be of an integer type")
-        if weight.size and _type_name(weight.dtype) not in _FLOATS:
-            raise UsageError(f"topk_weights[{rank}] is {_type_name(weight.dtype)}, and must be {' or '.join(_FLOATS)}")
+        if weight.size and _type_name(weight.dtype) not in FLOATS:
+            raise UsageError(f"topk_weights[{rank}] is {_type_name(weight.dtype)}, and must be {' or '.join(FLOATS)}")
         if mask.size and (mask.dtype.kind not in "biu" or ((mask != 0) & (mask != 1)).any()):
             raise UsageError(f"active[{rank}] must hold only true and false, or 1 and 0")
         # A masked token goes nowhere, so its ids may be padding.

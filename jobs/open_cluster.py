@@ -8,7 +8,7 @@ from typing import Any
 from ..devices.files import PathLike
 from ..devices.lookup import load_topology
 from ..devices.topology import Topology
-from ..ops.groups.lane import members_of, title_of
+from ..ops.groups.members import members_of, title_of
 from ..scheduler.timeline import DEFAULT_TIMEOUT_S
 from .array_collectives import ArrayCollectives, Arrays
 from .check import check_job

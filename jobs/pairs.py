@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..devices.errors import UsageError
 from ..devices.topology import Topology
 from ..ops.groups.buffers import require_buffer
-from ..ops.groups.lane import member_number, require_tag
+from ..ops.groups.members import member_number, require_tag
 from ..scheduler.handles import Buffer, spell
 from ..scheduler.stream import Stream
 from .loaded import Installation, Loaded

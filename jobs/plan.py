@@ -4,8 +4,6 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from ..checks.verdict import judge_run
 from ..checks.wording import counted
 from ..devices.elements import element_type
@@ -13,6 +11,7 @@ from ..devices.errors import UsageError
 from ..devices.files import plain
 from ..ops.executor import Executor
 from ..ops.fused import FUSED
+from ..ops.fused.window_sizes import up
 from ..ops.groups.passes import in_passes, passes_of
 from ..ops.groups.recording import Needs, Recording
 from ..scheduler.cluster import NeedsData
@@ -21,17 +20,19 @@ from .calls import with_keywords
 from .cases import Case, make_case
 from .perform import perform
 from .plan_options import PlanOptions
+from .results import Judged
 from .targets import Choice, Target, find_target
 
 #: Packed tensors start on multiples of this.
 TENSOR_ALIGN_BYTES = 512
 _PACKABLE = ("all_reduce", "reduce")
-_NOT_JSON = ("case", "recording", "cases")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class Plan:
+class Plan(Judged):
     """Each figure is the most that any one rank needs, but for `tasks`, which counts all ranks' as a run does."""
+
+    _NOT_JSON = ("case", "recording", "cases")
 
     target: str
     ranks: int
@@ -59,15 +60,8 @@ class Plan:
     case: Case | None = None
     recording: Recording | None = None
 
-    @property
-    def ok(self) -> bool:
-        return not self.findings
-
     def as_json(self) -> dict[str, Any]:
-        """The object that `--json` prints."""
-        names = ("ok", *(name for name in self.__dataclass_fields__ if name not in _NOT_JSON))
-        found = {name: msgspec.to_builtins(getattr(self, name)) for name in names}
-        return found | {"cases": [case.as_json() for case in self.cases]}
+        return super().as_json() | {"cases": [case.as_json() for case in self.cases]}
 
     def _lines(self) -> list[str]:
         lines = []
@@ -79,15 +73,19 @@ class Plan:
                 "tasks": f"{max(each.tasks for each in self.per_rank):,} ({self.tasks:,} on all ranks)",
                 "cores": f"{self.cores:,}",
             }
-            rows |= {"window bytes": f"{self.window_bytes:,}"} if self.window_bytes else {}
-            rows |= {"passes": f"{self.passes:,}, through {self.buffer_bytes:,} bytes"} if self.passes else {}
-            rows |= {"tensors at": ", ".join(map(str, self.offsets))} if self.offsets else {}
+            if self.window_bytes:
+                rows["window bytes"] = f"{self.window_bytes:,}"
+            if self.passes:
+                rows["passes"] = f"{self.passes:,}, through {self.buffer_bytes:,} bytes"
+            if self.offsets:
+                rows["tensors at"] = ", ".join(map(str, self.offsets))
             lines += ["the most that one rank needs:", *(f"  {name:<14} {value}" for name, value in rows.items())]
         if self.device:
             from ..ops.fused.plans import plan_lines
 
             lines += plan_lines(self.device)
-        lines += [f"it cannot be loaded: {self.not_loadable}"] if self.not_loadable and not self.cases else []
+        if self.not_loadable and not self.cases:
+            lines.append(f"it cannot be loaded: {self.not_loadable}")
         lines += [*self.notes, *(line for case in self.cases for line in case._lines())]
         return [f"plan: {self.target}", *(f"  {line}" for line in lines)]
 
@@ -163,8 +161,10 @@ def _packed(found: Executor | Choice, options: PlanOptions) -> tuple[PlanOptions
     dtype = options.dtype or (found.defaults if isinstance(found, Executor) else {}).get("dtype", "fp32")
     unit, offsets, gaps, end = TENSOR_ALIGN_BYTES // element_type(dtype).size_bytes, [], [], 0
     for count in options.tensors:
-        offsets.append(start := end + -end % unit)
-        gaps += [slice(end, start)] * (start > end)
+        start = up(end, unit)
+        offsets.append(start)
+        if start > end:
+            gaps.append(slice(end, start))
         end = start + int(count)
     return dataclasses.replace(options, count=end), offsets, gaps
 

@@ -9,7 +9,7 @@ from ..checks.claims import EVERY_RANK, claim
 from ..devices.errors import UsageError, unknown
 from ..scheduler.rows import Records
 from .counts import MAX_MATRIX_RANKS
-from .messages import MESSAGES
+from .messages import BATCH_SEND_RECV, SEND_RECV
 from .shape import Collective, Layout, Shape, per_rank
 from .uneven import UNEVEN
 
@@ -53,7 +53,7 @@ def _exchanged(shape: Shape) -> Records:
 
 def _without_counts(shape: Shape) -> Shape:
     if shape.counts is not None:
-        takers = ", ".join(str(each.name) for each in (*UNEVEN, MESSAGES[1]))
+        takers = ", ".join(str(each.name) for each in (*UNEVEN, BATCH_SEND_RECV))
         raise UsageError(f"counts is for {takers}; the other collectives take one count")
     return shape
 
@@ -77,7 +77,8 @@ COLLECTIVES = {
         _even("gather", _gathering, lambda shape: _gathered(shape, shape.root)),
         _even("all_to_all", _exchanging, _exchanged),
         *UNEVEN,
-        *MESSAGES,
+        SEND_RECV,
+        BATCH_SEND_RECV,
         Collective(
             "barrier",
             lambda shape, rank: Layout(0, 0),

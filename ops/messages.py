@@ -141,13 +141,11 @@ def _matched(lists: Sequence[Sequence[Message]]) -> Records:
     return claim(rank=ranks, offset=offsets, count=counts, source=sources, source_offset=source_offsets)
 
 
-MESSAGES = (
-    Collective("send_recv", lambda shape, rank: Layout(shape.count, shape.count), _sent, prepare=_with_route),
-    Collective(
-        "batch_send_recv",
-        lambda shape, rank: shape.counts.layouts[rank],
-        lambda shape: shape.counts.parts,
-        prepare=_with_batch,
-        counts_of=lambda shape, rank: shape.counts.lists[rank],
-    ),
+SEND_RECV = Collective("send_recv", lambda shape, rank: Layout(shape.count, shape.count), _sent, prepare=_with_route)
+BATCH_SEND_RECV = Collective(
+    "batch_send_recv",
+    lambda shape, rank: shape.counts.layouts[rank],
+    lambda shape: shape.counts.parts,
+    prepare=_with_batch,
+    counts_of=lambda shape, rank: shape.counts.lists[rank],
 )

@@ -24,6 +24,12 @@ def split(whole: Buffer | int, parts: int, dtype: object = "fp32") -> tuple[slic
     return _split(count, parts, ALIGN_BYTES // item_bytes)
 
 
+def aligned_down(count: int, item_bytes: int) -> int:
+    """The most of `count` elements that make a multiple of 128 bytes; or all of them, if they make less."""
+    unit = ALIGN_BYTES // item_bytes
+    return count if count < unit else count - count % unit
+
+
 @functools.lru_cache(maxsize=256)
 def _split(count: int, parts: int, unit: int) -> tuple[slice, ...]:
     if count < parts * unit:

@@ -31,7 +31,7 @@ _BLOCK_KEYS = ("counts", "displacements", "size")
 _TRAFFIC_KEYS = ("send_counts", "send_displacements", "send_size", "recv_counts", "recv_displacements", "recv_size")
 
 
-def _slices(counts: list[int], displacements: list[int]) -> list[slice]:
+def slices(counts: list[int], displacements: list[int]) -> list[slice]:
     return [slice(first, first + count) for first, count in zip(displacements, counts, strict=True)]
 
 
@@ -45,7 +45,7 @@ class Blocks:
 
     @functools.cached_property
     def parts(self) -> list[slice]:
-        return _slices(self.counts, self.displacements)
+        return slices(self.counts, self.displacements)
 
 
 class Sizes(NamedTuple):
@@ -59,12 +59,12 @@ class Sizes(NamedTuple):
     @property
     def sends(self) -> list[slice]:
         """The part of the input for each rank."""
-        return _slices(self.send_counts, self.send_displacements)
+        return slices(self.send_counts, self.send_displacements)
 
     @property
     def receives(self) -> list[slice]:
         """The part of the output from each rank."""
-        return _slices(self.recv_counts, self.recv_displacements)
+        return slices(self.recv_counts, self.recv_displacements)
 
 
 @dataclass(frozen=True, eq=False)

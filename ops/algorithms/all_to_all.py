@@ -8,8 +8,16 @@ from ...scheduler.rows import Kind
 from ..executor import executor
 from ..links import Links, Move, move_spans
 from ..rank import Peer, Rank
-from ..uneven import Sizes
-from .work import Parts, blocks, bring, lengths, once, packed, passes, slot_count
+from ..uneven import Sizes, slices
+from .parts import (
+    Parts,
+    blocks,
+    largest_slot,
+    lengths,
+    packed,
+    passes,
+)
+from .work import bring, once
 
 
 def _exchange(links: Links, writes: Sequence[Move], expected: Sequence[int]) -> None:
@@ -57,7 +65,7 @@ def write_in_turn(links: Links, sends: Parts, receives: Parts) -> None:
 def _passes(rank: Rank, sends: Parts, receives: Parts, slots: int) -> Iterator[tuple[int, list[Buffer], Parts]]:
     """The size of a slot, which all ranks agree on; and for each pass, the pieces to send and the places to fill."""
     longest = max(lengths([*sends, *receives]))
-    room = slot_count(rank.scratch, slots, len(rank.scratch) + 1) if longest else 1
+    room = largest_slot(rank.scratch, slots) if longest else 1
     if rank.in_place and longest > room and list(sends) != list(receives):
         raise Unsupported(
             f"in place, rank {rank.id} would overwrite data that it has yet to send: it sends from other ranges than "
@@ -99,8 +107,8 @@ async def negotiated_v(rank: Rank) -> None:
     own: Sizes = rank.counts
     links = Links(rank)
     told = await _tell(links, list(zip(own.send_counts, own.recv_displacements, strict=True)))
-    receives = [slice(first, first + count) for first, (count, _) in zip(own.recv_displacements, told, strict=True)]
-    landings = [slice(first, first + count) for count, (_, first) in zip(own.send_counts, told, strict=True)]
+    receives = slices([count for count, _ in told], own.recv_displacements)
+    landings = slices(own.send_counts, [first for _, first in told])
     write_directly(links, own.sends, receives, landings)
 
 
@@ -123,8 +131,7 @@ async def _tell(links: Links, pairs: Sequence[tuple[int, int]]) -> list[list[int
 async def mesh_vc(rank: Rank) -> None:
     """Every rank writes to all the others at once, straight to their outputs, for it knows the whole matrix."""
     me, matrix = rank.id, rank.counts
-    firsts = matrix[:me].sum(axis=0).tolist()
-    landings = [slice(first, first + count) for first, count in zip(firsts, matrix[me].tolist(), strict=True)]
+    landings = slices(matrix[me].tolist(), matrix[:me].sum(axis=0).tolist())
     write_directly(Links(rank), packed(matrix[me].tolist()), packed(matrix[:, me].tolist()), landings)
 
 

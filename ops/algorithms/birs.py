@@ -13,7 +13,14 @@ from ...scheduler.stream import Stream
 from ..executor import executor
 from ..links import Span, move_spans
 from ..rank import Peer, Rank
-from .work import Parts, blocks, length, once, passes, slot_count
+from .parts import (
+    Parts,
+    blocks,
+    length,
+    passes,
+    slot_count,
+)
+from .work import once
 
 SLOT_ALIGN_BYTES = 16 * 1024
 
@@ -132,4 +139,5 @@ async def reduce_scatter(rank: Rank) -> None:
     for pieces in once(rank, (Pass, room), lambda: list(passes(parts, room)), parts):
         at = Pass(rank, pieces, stride)
         total = sum_across_servers(rank, at, sum_in_server(rank, at))
-        rank.main.local_copy(rank.output[done : (done := done + at.count)], total)
+        rank.main.local_copy(rank.output[done : done + at.count], total)
+        done += at.count

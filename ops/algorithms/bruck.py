@@ -14,7 +14,12 @@ from ...scheduler.rows import Kind
 from ..executor import executor
 from ..links import Span, move_spans
 from ..rank import Rank
-from .work import Parts, Work, gathering, merged, once, reducing, scattering, split_among
+from .parts import (
+    Parts,
+    merged,
+    split_among,
+)
+from .work import Work, gathering, once, reducing, scattering
 
 
 @dataclass(frozen=True)

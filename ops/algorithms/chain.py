@@ -8,7 +8,14 @@ from ...scheduler.stream import Stream
 from ..executor import executor
 from ..rank import Peer, Rank
 from ..split import split
-from .work import Parts, accumulating, blocks, bring, length, passes, receive, slot_count
+from .parts import (
+    Parts,
+    blocks,
+    length,
+    passes,
+    slot_count,
+)
+from .work import accumulating, bring, receive
 
 
 def relay(

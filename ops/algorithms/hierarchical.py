@@ -8,8 +8,12 @@ groups one of the next level.
 from ..executor import executor
 from ..rank import Rank
 from .levels import STEPS, Level, lowest_level
+from .parts import (
+    Parts,
+    split_among,
+)
 from .star import hand_in, hand_out
-from .work import Parts, Work, gathering, reducing, scattering, split_among
+from .work import Work, gathering, reducing, scattering
 
 LEVELS = "mesh,nhr"
 

@@ -11,7 +11,11 @@ from typing import NamedTuple
 from ...devices.errors import UsageError, unknown
 from ..rank import Rank
 from . import bruck, mesh, rhd, ring
-from .work import Parts, Work, joined, once
+from .parts import (
+    Parts,
+    joined,
+)
+from .work import Work, once
 
 MAX_LEVELS = 4
 

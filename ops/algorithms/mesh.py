@@ -8,7 +8,14 @@ from ..executor import executor
 from ..links import Links, Move, move_spans
 from ..rank import Rank
 from ..split import split
-from .work import OUTPUT, Parts, Work, blocks, bring, gathering, lengths, passes, slot_count
+from .parts import (
+    Parts,
+    blocks,
+    lengths,
+    passes,
+    slot_count,
+)
+from .work import OUTPUT, Work, bring, gathering
 
 
 class Mesh(Links):
@@ -42,7 +49,8 @@ class Mesh(Links):
             self.start_delivering(source, pieces, room)
             self.join()
             own = source[pieces[rank.id]]
-            add_delivered(rank, spare, result[done : (done := done + len(own))], own, room)
+            add_delivered(rank, spare, result[done : done + len(own)], own, room)
+            done += len(own)
 
 
 def add_delivered(rank: Rank, spare: Buffer, result: Buffer, own: Buffer, room: int) -> None:
@@ -56,7 +64,8 @@ def add_delivered(rank: Rank, spare: Buffer, result: Buffer, own: Buffer, room: 
         move_spans(main, Kind.LOCAL_REDUCE, total, spare, slots[1 : rank.id])
         main.local_reduce(total, own)
     else:  # `own` may be the input, which must stay as it is.
-        bring(main, total := result, own)
+        total = result
+        bring(main, total, own)
     move_spans(main, Kind.LOCAL_REDUCE, total, spare, slots[rank.id + 1 :])
     bring(main, result, total)
 

@@ -10,10 +10,16 @@ from ..executor import executor
 from ..rank import Rank
 from ..split import split
 from .mesh import Mesh, add_delivered
+from .parts import (
+    NOTHING,
+    Parts,
+    joined,
+    lengths,
+    passes,
+    slot_count,
+)
 from .star import hand_in, hand_out
-from .work import Parts, Work, gathering, joined, lengths, once, passes, reducing, scattering, slot_count
-
-_NOTHING = slice(0, 0)
+from .work import Work, gathering, once, reducing, scattering
 
 
 class Pipeline:
@@ -47,7 +53,7 @@ class Pipeline:
     def _of_server(self, blocks: Parts, steps_back: int) -> Parts:
         """That server's blocks, as one part for each rank of this one."""
         first = (self.here - steps_back) % len(self.servers) * self.rings
-        return [*blocks[first : first + self.rings], *[_NOTHING] * (self.home.size - self.rings)]
+        return [*blocks[first : first + self.rings], *[NOTHING] * (self.home.size - self.rings)]
 
     def spread(self, work: Work, blocks: Parts) -> None:
         """Each step spreads one server's blocks through the mesh, and passes them on round the rings."""

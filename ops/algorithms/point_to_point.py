@@ -2,7 +2,12 @@
 
 from ..executor import executor
 from ..rank import Rank
-from .work import bring, length, piece, receive, slot_count
+from .parts import (
+    largest_slot,
+    length,
+    piece,
+)
+from .work import bring, receive
 
 
 @executor("send_recv")
@@ -21,7 +26,7 @@ async def send_recv(rank: Rank, to: int | None = None) -> None:
 async def batch_send_recv(rank: Rank) -> None:
     """Step k sends to rank r + k and receives from r - k, so the order of a list cannot deadlock it."""
     me, p, main = rank.id, rank.size, rank.main
-    room = slot_count(rank.scratch, 1, len(rank.scratch) + 1) if len(rank.input) or len(rank.output) else 1
+    room = largest_slot(rank.scratch, 1) if len(rank.input) or len(rank.output) else 1
     # A send and its receive work out the same step: their distance, their turn, and how much of them is done.
     steps: dict[tuple[int, int, int], dict[str, slice]] = {}
     for kind, peer, span, turn in rank.counts:

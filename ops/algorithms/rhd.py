@@ -7,8 +7,11 @@ rank stands for stays in one piece, so every step is one write. Parts must lie e
 from ..executor import executor
 from ..rank import Peer, Rank
 from ..split import split
+from .parts import (
+    Parts,
+)
 from .star import hand_in, hand_out
-from .work import Parts, Work, gathering, reducing, scattering
+from .work import Work, gathering, reducing, scattering
 
 
 class Cube:

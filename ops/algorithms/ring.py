@@ -5,7 +5,10 @@ from ...scheduler.stream import Stream
 from ..executor import executor
 from ..rank import Rank
 from ..split import split
-from .work import Parts, Work, gathering, reducing, scattering
+from .parts import (
+    Parts,
+)
+from .work import Work, gathering, reducing, scattering
 
 
 class Ring:

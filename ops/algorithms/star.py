@@ -6,7 +6,14 @@ from ...scheduler.handles import Buffer
 from ..executor import executor
 from ..rank import Peer, Rank
 from .mesh import add_delivered
-from .work import Parts, Work, blocks, bring, length, passes, slot_count
+from .parts import (
+    Parts,
+    blocks,
+    length,
+    passes,
+    slot_count,
+)
+from .work import Work, bring
 
 #: Given a spoke: where to write in its memory, and what.
 Move = Callable[[Peer], tuple[Buffer, Buffer]]

@@ -9,23 +9,27 @@ The rings, meshes and their relatives all offer the same three steps, on a buffe
 A collective is one of those steps, inside `reducing`, `scattering` or `gathering`.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from ...devices.errors import Unsupported
 from ...scheduler.handles import Buffer
 from ...scheduler.rows import Kind
 from ...scheduler.stream import Stream
-from ...scheduler.table import MAX_TASKS
 from ..links import Span, move_spans
 from ..rank import Peer, Rank
-from ..split import ALIGN_BYTES, split
+from .parts import (
+    Parts,
+    blocks,
+    length,
+    lengths,
+    merged,
+    packed,
+    passes,
+    slot_count,
+)
 
-Parts = Sequence[slice]
 Value = TypeVar("Value")
-MAX_PASSES = 2**16
 _MOST_REMEMBERED = 2**14
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
 
@@ -43,25 +47,6 @@ class Work(NamedTuple):
 OUTPUT = Work(attrgetter("output"), attrgetter("scratch"))
 
 
-def length(part: slice) -> int:
-    count: int = part.stop - part.start
-    return count
-
-
-def lengths(parts: Parts) -> list[int]:
-    return [part.stop - part.start for part in parts]
-
-
-def spanning(parts: Parts) -> slice:
-    """From the start of the first part to the end of the last."""
-    return slice(parts[0].start, parts[-1].stop)
-
-
-def joined(parts: Parts, owners: Iterable[Sequence[int]]) -> Parts:
-    """For each list of ranks whose parts lie end to end, those parts as one."""
-    return [slice(parts[each[0]].start, parts[each[-1]].stop) for each in owners]
-
-
 def once(rank: Rank, key: Hashable, make: Callable[[], Value], *given: object) -> Value:
     """What every rank of a group would work out alike, from `key` and the very objects `given`, worked out once."""
     memo = rank.team.stage.shared.setdefault(once, {})
@@ -74,30 +59,6 @@ def once(rank: Rank, key: Hashable, make: Callable[[], Value], *given: object) -
     return value
 
 
-@functools.lru_cache(maxsize=64)
-def blocks(count: int, ranks: int) -> Parts:
-    """One block of `count` elements per rank."""
-    return packed([count] * ranks)
-
-
-def packed(counts: Sequence[int], order: Iterable[int] | None = None) -> Parts:
-    """Parts of these sizes, end to end: in rank order, or in the order of the ranks given."""
-    parts, start = [slice(0, 0)] * len(counts), 0
-    for owner in range(len(counts)) if order is None else order:
-        parts[owner] = slice(start, start := start + counts[owner])
-    return parts
-
-
-def split_among(whole: Buffer, owners: int, order: Iterable[int]) -> Parts:
-    """An even split among the first `owners` ranks, laid out in `order`. Any other ranks get empty parts."""
-    return _split_among(whole.count, whole.dtype, owners, tuple(order))
-
-
-@functools.lru_cache(maxsize=256)
-def _split_among(count: int, dtype: str, owners: int, order: tuple[int, ...]) -> Parts:
-    return packed([*lengths(split(count, owners, dtype)), *[0] * (len(order) - owners)], order)
-
-
 def receive(rank: Rank, source: Peer, stream: Stream | None = None) -> None:
     """The handshake of a rank that is written to, and writes nothing itself."""
     with rank.channel(None, source, stream):
@@ -108,35 +69,6 @@ def bring(stream: Stream, dst: Buffer, src: Buffer) -> None:
     """A local copy, unless the data is there already, as it is in place."""
     if dst.address != src.address:
         stream.move(stream.table.here(), _LOCAL_COPY, dst, src, stream.op, 0)
-
-
-def slot_count(spare: Buffer, slots: int, wanted: int) -> int:
-    """The elements in each of `slots` equal slots: as many as wanted, or as many as fit, aligned if they can be."""
-    fit, aligned = len(spare) // slots, ALIGN_BYTES // spare.item_bytes
-    if wanted and not fit:
-        raise Unsupported(
-            f"scratch is too small: {slots * spare.item_bytes:,} bytes are needed for one element in each of "
-            f"{slots:,} slots, and {spare.size_bytes:,} are free"
-        )
-    return wanted if wanted <= fit else fit - fit % aligned or fit
-
-
-def passes(parts: Parts, room: int) -> Iterator[Parts]:
-    """The first `room` elements of every part, then the next, and so on until the longest is done."""
-    longest = max(lengths(parts))
-    if longest <= room:
-        yield parts
-        return
-    # Each rank takes a task for each piece, at the least.
-    if longest > MAX_PASSES * room or sum(lengths(parts)) // room * len(parts) > MAX_TASKS:
-        raise Unsupported(f"{-(-longest // room):,} passes through scratch are too many; use more scratch or less data")
-    for done in range(0, longest, room):
-        yield [piece(part, done, room) for part in parts]
-
-
-def piece(part: slice, done: int, room: int) -> slice:
-    """Up to `room` elements of a part, after the first `done`."""
-    return slice(min(part.start + done, part.stop), min(part.start + done + room, part.stop))
 
 
 def reducing(rank: Rank) -> Work:
@@ -158,7 +90,8 @@ def scattering(
         move_spans(main, Kind.LOCAL_COPY, work.of(rank), rank.input, spans)
         yield work, places
         result = work.of(rank)[places[rank.id]]
-        main.local_copy(rank.output[done : (done := done + len(result))], result)
+        main.local_copy(rank.output[done : done + len(result)], result)
+        done += len(result)
 
 
 def gathering(
@@ -172,7 +105,8 @@ def gathering(
         return
     for work, places, spans in _staged(rank, parts, order, spare=False):
         own = work.of(rank)[places[rank.id]]
-        main.local_copy(own, rank.input[done : (done := done + len(own))])
+        main.local_copy(own, rank.input[done : done + len(own)])
+        done += len(own)
         yield work, places
         move_spans(main, Kind.LOCAL_COPY, rank.output, work.of(rank), [(to, of, count) for of, to, count in spans])
 
@@ -204,15 +138,3 @@ def _staged(rank: Rank, parts: Parts, order: Sequence[int] | None, spare: bool) 
 
 def _in_scratch(count: int, reserved: int) -> Work:
     return Work(lambda peer: peer.scratch[0:count], lambda peer: peer.scratch[reserved : len(peer.scratch)])
-
-
-def merged(dsts: Parts, srcs: Parts) -> list[Span]:
-    """The fewest moves that take each of `srcs` to its place in `dsts`, if they are taken in the order given."""
-    spans: list[Span] = []
-    to, of, count = dsts[0].start, srcs[0].start, 0
-    for dst, src in zip(dsts, srcs, strict=True):
-        if dst.start != to + count or src.start != of + count:
-            spans.append((to, of, count))
-            to, of, count = dst.start, src.start, 0
-        count += src.stop - src.start
-    return [*spans, (to, of, count)]

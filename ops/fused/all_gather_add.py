@@ -21,7 +21,7 @@ from ..executor import Executor
 from ..rank import Peer, Rank
 from ..shape import Collective, Layout, Shape
 from .judging import last_launches, wrong_values
-from .params import Usual, require_plain_call, whole
+from .params import FLOATS, Usual, require_plain_call, whole
 
 _ROWS, _COLUMNS = 240, 256
 _MAX_TURNS = 2**16
@@ -29,7 +29,7 @@ _COMPARED = "the claim covers gather_out; c of the last launch is compared with 
 
 
 def _prepare(shape: Shape) -> Shape:
-    require_plain_call("all_gather_add", shape, ("fp16", "bf16", "fp32", "fp64"))
+    require_plain_call("all_gather_add", shape, FLOATS)
     rows, columns = shape.params.get("rows"), whole("columns", shape.params.get("columns", _COLUMNS))
     if rows is None and not isinstance(shape.count, Usual):
         return shape

@@ -131,17 +131,13 @@ class _Launch:
 
     def compute(self, traffic: _Traffic, local: int) -> None:
         me, moe, params = self.rank.id, self.moe, self.moe.params
-        number, first, count = (
-            me * moe.local_experts + local,
-            traffic.starts.item(me, local),
-            traffic.totals.item(me, local),
-        )
+        number = me * moe.local_experts + local
+        first, count = traffic.starts.item(me, local), traffic.totals.item(me, local)
 
         def expert(rows: np.ndarray, results: np.ndarray) -> None:
             dtype = self.dtype.numpy
-            results.view(dtype)[:] = forward(
-                self.tokens_in(rows), self.layer.expert(number), params.clamp, dtype
-            ).ravel()
+            out = forward(self.tokens_in(rows), self.layer.expert(number), params.clamp, dtype)
+            results.view(dtype)[:] = out.ravel()
 
         self.progress.reach(f"dispatch to expert {number}")
         for source in np.flatnonzero(traffic.rows[:, number]).tolist():

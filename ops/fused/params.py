@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from ...devices.errors import Unsupported, UsageError, unknown
 from ..shape import Shape
 
+FLOATS = ("fp16", "bf16", "fp32", "fp64")
+
 
 class Usual(int):
     """A default `count`, told apart from the same number given by a user. It yields to the shape's parameters."""

@@ -13,7 +13,7 @@ from ..executor import Executor
 from .buffers import require_buffer, require_fit
 from .calls import Call, Terms, Work, require_own_stream
 from .choosing import algorithm_for
-from .lane import member_number, require_tag, title_of
+from .members import member_number, require_tag, title_of
 from .switchboard import Addressed, Switchboard
 
 Counts = Sequence[int]

@@ -17,6 +17,10 @@ class Meeting(msgspec.Struct, eq=False):
     started: bool = False
 
     @property
+    def title(self) -> str:
+        return f"operation {self.index + 1} of {self.communicator.title}"
+
+    @property
     def absent(self) -> list[int]:
         """The cluster's ranks that have not issued it."""
         return [rank for member, rank in enumerate(self.communicator.ranks) if member not in self.tickets]

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import msgspec
 
-from ...checks.causes import MOST_FINDINGS, with_remainder
+from ...checks.causes import MOST_FINDINGS, with_notes, with_remainder
 from ...checks.waiting import WaitGraph
 from ...checks.wording import counted, ranks_phrase
 from ...scheduler.execution import Execution
@@ -31,10 +31,6 @@ def _odd_one_out(camps: Sequence[Sequence[int]]) -> int | None:
     return sizes[0][0] if len(sizes) == 2 and len(sizes[0]) == 1 < len(sizes[1]) else None
 
 
-def _title(meeting: Meeting) -> str:
-    return f"operation {meeting.index + 1} of {meeting.communicator.title}"
-
-
 class Mismatches:
     def __init__(self, execution: Execution, board: Switchboard) -> None:
         self._execution, self._board = execution, board
@@ -51,10 +47,7 @@ class Mismatches:
         for finding in found:
             by_lines.setdefault(frozenset((task.file, task.line) for task in finding.tasks), []).append(finding)
         firsts = [
-            msgspec.structs.replace(
-                first,
-                notes=[*first.notes, *[f"the same lines fail in {counted(len(rest), 'more group')}"] * bool(rest)],
-            )
+            with_notes(first, f"the same lines fail in {counted(len(rest), 'more group')}") if rest else first
             for first, *rest in by_lines.values()
         ]
         return with_remainder(firsts[:MOST_FINDINGS], len(firsts))
@@ -81,7 +74,7 @@ class Mismatches:
         ranks = [[ticket.rank for ticket in camp] for camp in camps]
         term = camps[0][0].call.terms.differences(camps[-1][0].call.terms)[0]
         sides = " and ".join(f"{camps[at][0].call.terms.spell(term)} on {ranks_phrase(ranks[at])}" for at in (0, -1))
-        message = f"ranks disagree on the {term} in {_title(meeting)}: {sides}"
+        message = f"ranks disagree on the {term} in {meeting.title}: {sides}"
         calls = [camp[0] for camp in (camps[0], *camps[:0:-1])]
         return self._finding(message, calls, _SAME_ORDER, _odd_one_out(ranks), meeting.communicator.ranks)
 
@@ -94,11 +87,11 @@ class Mismatches:
         present = [each.rank for each in meeting.tickets.values()]
         if communicator.pair:
             missing = "recv" if ticket.call.name == "send" else "send"
-            message = f"rank {absent[0]} never issues the {missing} for {_title(meeting)}"
+            message = f"rank {absent[0]} never issues the {missing} for {meeting.title}"
             help = "a send and its recv need the same group and tag, and must name each other's number in the group"
         else:
             message = (
-                f"{_title(meeting)}, {ticket.call.name}, is issued by {ranks_phrase(present)} "
+                f"{meeting.title}, {ticket.call.name}, is issued by {ranks_phrase(present)} "
                 f"and never by {ranks_phrase(absent)}"
             )
             help = _SAME_ORDER
@@ -149,7 +142,7 @@ class Mismatches:
         for run in runs:
             early, late, rank = run[0][0], run[-1][1], run[0][2]
             calls += [each for meeting in (early, late) for each in meeting.tickets.values() if each.rank == rank]
-            says.append(f"rank {rank} {'waits for' if run[-1][3] else 'issues'} {_title(early)} before {_title(late)}")
+            says.append(f"rank {rank} {'waits for' if run[-1][3] else 'issues'} {early.title} before {late.title}")
         shown = says if len(says) <= 3 else [*says[:2], f"and so on round {len(says)} ranks"]
         on_host = any(step[3] for step in steps)
         help = "issue them in one order on every rank, or from different streams"
@@ -211,7 +204,7 @@ class Mismatches:
                 calls = [meeting.tickets[odd], meeting.tickets[camps[usual][0]]]
                 one, other = (each.call.input or each.call.output for each in calls)
                 return self._finding(
-                    f"ranks pass the same buffers in different orders: {_title(meeting)} pairs {one} with {other}",
+                    f"ranks pass the same buffers in different orders: {meeting.title} pairs {one} with {other}",
                     calls,
                     f"{_SAME_ORDER}; if this is meant, make the group with check_buffers=False",
                     _odd_one_out([[communicator.ranks[member] for member in camp] for camp in camps.values()]),

@@ -19,7 +19,7 @@ from ..messages import Batch
 from ..rank import Rank
 from ..resources import Resources
 from ..shape import Collective, Shape
-from ..split import ALIGN_BYTES
+from ..split import aligned_down
 from ..stage import Team
 from ..uneven import Blocks, Traffic
 
@@ -65,7 +65,7 @@ def passes_of(collective: Collective, shape: Shape, buffer_bytes: int) -> list[P
     fit = buffer_bytes // least_bytes
     if not fit:
         raise Unsupported(f"the communication buffer needs at least {least_bytes:,} bytes, not {buffer_bytes:,}")
-    step = fit - fit % (ALIGN_BYTES // item_bytes) or fit
+    step = aligned_down(fit, item_bytes)
     if (count := -(-most // step)) > MAX_PASSES:
         raise Unsupported(f"that takes {count:,} passes, and the limit is {MAX_PASSES:,}; use a larger buffer")
     return [Pass(done, _narrowed(collective, shape, done, step)) for done in range(0, most, step)]

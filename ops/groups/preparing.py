@@ -53,8 +53,9 @@ class Preparer:
         members, copies, element = [], [], shape.element
         for member, (lane, (input, output)) in enumerate(zip(communicator.lanes, operands, strict=True)):
             layout = collective.layout(shape, member)
-            copies.append(input if input and output and not shape.in_place and overlap(input, output) else None)
-            if input is None or copies[-1]:
+            staged = input and output and not shape.in_place and overlap(input, output)
+            copies.append(input if staged else None)
+            if input is None or staged:
                 input = lane.memory("input", layout.input_count, element)
             if output is None:
                 output = lane.memory("output", layout.output_count, element)

@@ -15,7 +15,7 @@ from ..rank import Rank
 from .calls import Work
 from .group import Group
 from .judging import judge
-from .lane import members_of
+from .members import members_of
 from .switchboard import Switchboard
 
 _DEFAULTS = ("topology", "count", "dtype", "scratch_bytes", "launches", "data")

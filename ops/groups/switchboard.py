@@ -81,7 +81,7 @@ class Switchboard:
 
     def _arrive(self, site: int, stream: Stream, communicator: Communicator, member: int, call: Call) -> Meeting:
         meeting, rank = communicator.next_meeting(member), stream.rank
-        what = f"{call.name}, operation {meeting.index + 1} of {communicator.title}"
+        what = f"{call.name}, {meeting.title}"
         issued, done = self._event(rank, f"{what}, may start"), self._event(rank, f"{what}, is done")
         task = stream.queue(site, Kind.EVENT_RECORD, ref=issued.id)
         meeting.tickets[member] = Ticket(call, rank, site, task, issued, done)
