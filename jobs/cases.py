@@ -42,7 +42,7 @@ class Case:
         if not self.executor.defaults.get("sized", True):
             return f"{self.executor.name} on {self.topology.name}"
         counts = " then ".join(str(each.count) for each in self.shapes)
-        params = (f"{key}={value}" for key, value in shape.params.items() if isinstance(value, int | float))
+        params = (f"{key}={value}" for key, value in shape.params.items() if isinstance(value, int | float | str))
         words = [f"count {counts} of {shape.element.name}", *["in place"] * shape.in_place, *params]
         return f"{self.executor.name} on {self.topology.name}, {', '.join(words)}"
 

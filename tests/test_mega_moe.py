@@ -262,3 +262,8 @@ async def test_the_summary_says_whether_values_were_compared():
     for options in ({"data": False}, {"params": {"verify": False}}):
         unchecked = await rankloom.run("mega_moe", topology="a2:3", **options)
         assert unchecked.compared is None and "not checked" in unchecked.summary()[1]
+
+
+async def test_the_title_names_the_weights_and_the_routing():
+    result = await rankloom.run("mega_moe", topology="a3:2", params={"weights": "int4", "routing": "same"})
+    assert result.target.endswith("weights=int4, routing=same")

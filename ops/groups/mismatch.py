@@ -1,19 +1,17 @@
 """mismatch: ranks disagree on an operation, on whether there is one, or on the order of several."""
 
-import graphlib
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import msgspec
 
 from ...checks.causes import MOST_FINDINGS, with_notes, with_remainder
-from ...checks.waiting import WaitGraph
 from ...checks.wording import counted, ranks_phrase
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding, TaskRef
-from ...scheduler.rows import NONE, Kind
 from .calls import Ticket
+from .cycles import Step, find_cycle
 from .meetings import Communicator, Meeting
 from .switchboard import Switchboard
 
@@ -35,13 +33,14 @@ class Mismatches:
     def __init__(self, execution: Execution, board: Switchboard) -> None:
         self._execution, self._board = execution, board
         self._held = [meeting for each in board.communicators.values() if (meeting := each.held_up)]
-        self._stopped = {host.rank: host for host in execution.hosts if host.error}
+        self._stopped = {host.rank for host in execution.hosts if host.error}
 
     def findings(self) -> list[Finding]:
         """One for each set of lines."""
         found = [self._disagreement(meeting) for meeting in self._held if not meeting.agreed]
         found += [each for meeting in self._held if meeting.agreed and (each := self._absence(meeting))]
-        found += self._cycle()
+        if cycle := find_cycle(self._execution, self._board, self._held):
+            found.append(self._describe_cycle(cycle))
         found += [each for one in self._board.communicators.values() if (each := self._swap(one))]
         by_lines: dict[Hashable, list[Finding]] = {}
         for finding in found:
@@ -113,43 +112,23 @@ class Mismatches:
         ends = [each.end for each in self._execution.launches if each.borrowed and each.input.rank == rank]
         return [ticket, *ends[-1:]]
 
-    def _cycle(self) -> list[Finding]:
-        """Operations that each come before the next on some rank: in a stream, or by a wait on the host."""
-        before: dict[Meeting | tuple[Meeting, ...], list[Meeting | tuple[Meeting, ...]]] = {}
-        steps: dict[tuple[Meeting, Meeting], tuple[int, bool]] = {}
-        for stream, batches in self._board.issued.items():
-            for early, late in itertools.pairwise(map(tuple, batches)):
-                before.setdefault(early, list(early))
-                for meeting in late:
-                    before.setdefault(meeting, []).append(early)
-                    steps |= {(each, meeting): (stream.rank, False) for each in early}
-        for rank, early_one, late_one in self._host_waits():
-            before.setdefault(late_one, []).append(early_one)
-            steps.setdefault((early_one, late_one), (rank, True))
-        try:
-            graphlib.TopologicalSorter(before).prepare()
-        except graphlib.CycleError as error:
-            cycle = [each for each in error.args[1][1:] if isinstance(each, Meeting)]
-            return [self._describe_cycle([(*pair, *steps[pair]) for pair in itertools.pairwise([*cycle, cycle[0]])])]
-        return []
-
-    def _describe_cycle(self, steps: list[tuple[Meeting, Meeting, int, bool]]) -> Finding:
-        """Each step is two meetings, the rank that puts them in that order, and whether it does so on the host."""
+    def _describe_cycle(self, steps: list[Step]) -> Finding:
         # Begin where the rank changes, so that each rank's run of steps is in one piece.
-        start = min(range(len(steps)), key=lambda at: (steps[at][2] == steps[at - 1][2], steps[at][2]))
-        runs = [list(run) for _, run in itertools.groupby(steps[start:] + steps[:start], lambda step: step[2])]
+        start = min(range(len(steps)), key=lambda at: (steps[at].rank == steps[at - 1].rank, steps[at].rank))
+        runs = [list(run) for _, run in itertools.groupby(steps[start:] + steps[:start], lambda step: step.rank)]
         calls, says = list[Ticket](), []
         for run in runs:
-            early, late, rank = run[0][0], run[-1][1], run[0][2]
+            early, late, rank = run[0].early, run[-1].late, run[0].rank
             calls += [each for meeting in (early, late) for each in meeting.tickets.values() if each.rank == rank]
-            says.append(f"rank {rank} {'waits for' if run[-1][3] else 'issues'} {early.title} before {late.title}")
+            verb = "waits for" if run[-1].on_host else "issues"
+            says.append(f"rank {rank} {verb} {early.title} before {late.title}")
         shown = says if len(says) <= 3 else [*says[:2], f"and so on round {len(says)} ranks"]
-        on_host = any(step[3] for step in steps)
+        on_host = any(step.on_host for step in steps)
         help = "issue them in one order on every rank, or from different streams"
-        if any(step[0].communicator.pair for step in steps):
+        if any(step.early.communicator.pair for step in steps):
             help += "; batch_send_recv takes sends and receives in any order"
-        culprit = self._odd_order(runs[0][0][0], runs[0][-1][1]) if len(runs) == 2 and not on_host else None
-        ranks = [rank for step in steps for rank in step[0].communicator.ranks]
+        culprit = self._odd_order(runs[0][0].early, runs[0][-1].late) if len(runs) == 2 and not on_host else None
+        ranks = [rank for step in steps for rank in step.early.communicator.ranks]
         what = "operations wait for each other" if on_host else "ranks issue operations in conflicting orders"
         finding = self._finding(f"{what}: {'; '.join(shown)}", calls, help, culprit, ranks)
         return msgspec.structs.replace(finding, kind="deadlock") if on_host else finding
@@ -162,31 +141,6 @@ class Mismatches:
             if ticket.rank in tasks:
                 camps[ticket.task < tasks[ticket.rank]].append(ticket.rank)
         return _odd_one_out(camps)
-
-    def _host_waits(self) -> Iterator[tuple[int, Meeting, Meeting]]:
-        """A rank, the meeting behind which its program is stuck, and one that it has therefore not come to."""
-        execution = self._execution
-        if not self._held or not self._stopped:
-            return
-        behind = WaitGraph(execution).behind
-        awaited = {
-            ticket.done.id: meeting
-            for held in self._held
-            for meeting in held.communicator.meetings[held.index :]
-            for ticket in meeting.tickets.values()
-        }
-        for rank, host in self._stopped.items():
-            if rank is None or host.waiting_for == NONE:
-                continue
-            task, seen = int(execution.timeline.streams[execution.stream(host.waiting_for)]["task"]), set()
-            while task in behind and task not in seen:
-                seen.add(task)
-                if execution.kind(task) == Kind.EVENT_WAIT and (early := awaited.get(execution.signal(task).id)):
-                    early = early.communicator.held_up or early
-                    yield from ((rank, early, late) for late in self._held if rank in late.absent)
-                    break
-                following = behind[task]
-                task = following[0] if isinstance(following, list) else NONE
 
     def _swap(self, communicator: Communicator) -> Finding | None:
         """Calls that look alike pair up whatever they hold, so a swap would silently mix two tensors."""

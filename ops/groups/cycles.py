@@ -1,0 +1,68 @@
+"""Finds operations that each come before the next on some rank: in a stream, or by a wait on the host."""
+
+import graphlib
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...checks.waiting import WaitGraph
+from ...scheduler.execution import Execution
+from ...scheduler.rows import NONE, Kind
+from .meetings import Meeting
+from .switchboard import Switchboard
+
+
+class Step(NamedTuple):
+    """A rank puts two meetings in this order."""
+
+    early: Meeting
+    late: Meeting
+    rank: int
+    on_host: bool
+
+
+def find_cycle(execution: Execution, board: Switchboard, held: Sequence[Meeting]) -> list[Step]:
+    """Empty if there is none. `held` has each communicator's first meeting that has not started."""
+    before: dict[Meeting | tuple[Meeting, ...], list[Meeting | tuple[Meeting, ...]]] = {}
+    steps: dict[tuple[Meeting, Meeting], tuple[int, bool]] = {}
+    for stream, batches in board.issued.items():
+        for early, late in itertools.pairwise(map(tuple, batches)):
+            before.setdefault(early, list(early))
+            for meeting in late:
+                before.setdefault(meeting, []).append(early)
+                steps |= {(each, meeting): (stream.rank, False) for each in early}
+    for rank, early_one, late_one in _host_waits(execution, held):
+        before.setdefault(late_one, []).append(early_one)
+        steps.setdefault((early_one, late_one), (rank, True))
+    try:
+        graphlib.TopologicalSorter(before).prepare()
+    except graphlib.CycleError as error:
+        cycle = [each for each in error.args[1][1:] if isinstance(each, Meeting)]
+        return [Step(*pair, *steps[pair]) for pair in itertools.pairwise([*cycle, cycle[0]])]
+    return []
+
+
+def _host_waits(execution: Execution, held: Sequence[Meeting]) -> Iterator[tuple[int, Meeting, Meeting]]:
+    """A rank, the meeting behind which its program is stuck, and one that it has therefore not come to."""
+    stopped = {host.rank: host for host in execution.hosts if host.error}
+    if not held or not stopped:
+        return
+    behind = WaitGraph(execution).behind
+    awaited = {
+        ticket.done.id: meeting
+        for first in held
+        for meeting in first.communicator.meetings[first.index :]
+        for ticket in meeting.tickets.values()
+    }
+    for rank, host in stopped.items():
+        if rank is None or host.waiting_for == NONE:
+            continue
+        task, seen = int(execution.timeline.streams[execution.stream(host.waiting_for)]["task"]), set()
+        while task in behind and task not in seen:
+            seen.add(task)
+            if execution.kind(task) == Kind.EVENT_WAIT and (early := awaited.get(execution.signal(task).id)):
+                early = early.communicator.held_up or early
+                yield from ((rank, early, late) for late in held if rank in late.absent)
+                break
+            following = behind[task]
+            task = following[0] if isinstance(following, list) else NONE
