@@ -164,7 +164,7 @@ def test_the_command_line_prints_it(capsys):
     assert invoke(words) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert "total 121 µs 11 µs 110 µs - - -" in lines and "links use busy carried" in lines
-    assert "link from rank 0 to 1 and 11 alike 90.9% 110 µs 10.49 MiB" in lines
+    assert "link from rank 0 to 1 (+11 alike) 90.9% 110 µs 10.49 MiB" in lines
     assert invoke([*words, "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["breakdown"]
     assert (found["total"]["transfer_us"], len(found["links"]), len(found["ranks"])) == (110, 12, 12)

@@ -90,7 +90,7 @@ def test_a_run_shows_its_tasks_arrows_path_and_links(opened, tmp_path):
     assert corners == [(0, 0), (11, 0), (13, 0), (13, 1), (13.5, 1), (24.5, 1), (26.5, 1), (26.5, 2), (27, 2)]
     assert page.inner_text("tbody tr:last-child").split() == ["total", "27", "µs", "7", "µs", "20", "µs", "-", "-", "-"]
     assert traces(page, "links")["capacity used"]["x"] == pytest.approx([10 / 27])
-    assert page.text_content("#links .ytick").endswith("out of rank 0 and 3 alike")
+    assert page.text_content("#links .ytick").endswith("out of rank 0 (+3 alike)")
     assert traces(page, "traffic")["heatmap"]["z"] == [[None, 1e6, None], [None, None, 1e6], [None] * 3]
     assert traces(page, "ranks")["idle"]["y"] == [16, 16, 27]
 
@@ -140,6 +140,18 @@ def test_many_tasks_are_cells_until_zoomed_in(opened):
     assert {lane for lane, *_ in bars(page, "transfer")} == set(range(48))
 
 
+def test_waiting_streams_do_not_hide_the_one_that_works(opened):
+    @rankloom.executor()
+    async def late_fork(rank):
+        for _ in range(20):
+            rank.main.write(rank.peer((rank.id + 1) % rank.size).scratch[: rank.count], rank.input)
+        with rank.fork(3):
+            pass
+
+    page = opened(rankloom.run_sync(late_fork, topology="flat:320", count=MEGABYTE, data=False))
+    assert {row[100] for row in traces(page)["heatmap"]["z"]} == {page.evaluate("GROUPS.indexOf('transfer')")}
+
+
 def test_a_deadlock_shows_its_cycle_beside_its_source(opened):
     page = opened(rankloom.check_sync(wait_first, topology="flat:3"))
     assert (page.inner_text(".verdict"), page.inner_text(".kind")) == ("1 finding", "deadlock")
@@ -176,14 +188,17 @@ def test_names_stay_text(opened, tmp_path):
     page = opened(rankloom.run_sync(marked_up, topology=ports(tmp_path, 2, link=MARKUP)))
     assert MARKUP in page.inner_text(".finding h3")
     assert f"wait {MARKUP} (timed out)" in page.locator("#timeline .bartext").all_text_contents()
-    assert page.text_content("#links .ytick") == f"{MARKUP} out of rank 0"[:48] + " and 3 alike"
+    assert page.text_content("#links .ytick") == f"{MARKUP} out of rank 0"[:48] + " (+3 alike)"
     page.locator("#timeline").scroll_into_view_if_needed()
     page.mouse.move(*pixel(page, 0.5, 0))
     assert MARKUP in page.text_content(".hovertext")
 
 
 def test_a_sweep(opened, path):
-    series = {MARKUP: [Point(2048, 3.0, 2.0, None), Point(1024, 2.0, 1.0, 0.1)], "ring": [Point(1024, 1.5, 4.0, 0.4)]}
+    series = {
+        MARKUP: [Point(2048, 3.0, 2.0, None, True), Point(1024, 2.0, 1.0, 0.1)],
+        "ring": [Point(1024, 1.5, 4.0, 0.4, True)],
+    }
     write_sweep_report(path, title="a sweep", summary=["ok: a sweep", "  2 targets"], series=series)
     page = opened()
     assert page.locator("#time .legendtext").all_text_contents() == [MARKUP, "ring"]
@@ -200,12 +215,17 @@ def test_the_labels_of_a_sweeps_time_axis_stand_apart(opened, path, slowest_us):
     assert all(above["y"] + above["height"] <= below["y"] for above, below in itertools.pairwise(boxes))
 
 
-def test_a_sweep_with_findings_marks_no_winner(path):
-    series = {"broken": [Point(1024, 1.0, 4.0, 1.0)], "ring": [Point(1024, 2.0, 2.0, 0.5)]}
-    write_sweep_report(path, title="s", summary=["1 finding: s", "race: here", "  write"], series=series)
+def test_a_sweep_marks_winners_among_sound_targets_of_one_collective(path):
+    @rankloom.executor("all_reduce")
+    async def idle(rank):
+        pass
+
+    targets = [idle, "all_gather/mesh", "all_reduce/ring", "all_reduce/mesh"]
+    rankloom.sweep_sync(targets, topology="flat:4", size="1MiB").write_report(path)
     page = lxml.html.parse(path).getroot()
-    assert not page.find_class("best") and page.find_class("bad")[0].text == "1 finding"
-    assert page.findtext(".//pre") == "race: here\n  write"
+    assert [cell.text for cell in page.findall(".//th")][1:] == targets[1:]
+    assert ["best" in cell.classes for cell in page.findall(".//td")[1:]] == [False, False, True]
+    assert "finding" in page.find_class("bad")[0].text and "wrong_result" in page.findtext(".//pre")
 
 
 def test_a_file_that_a_document_names_is_never_opened(path, tmp_path):

@@ -67,7 +67,7 @@ class AlikeLinks(LinkUse, frozen=True):
 
     @property
     def label(self) -> str:
-        return self.name if self.count == 1 else f"{self.name} and {self.count - 1:,} alike"
+        return self.name if self.count == 1 else f"{self.name} (+{self.count - 1:,} alike)"
 
 
 class RankUse(msgspec.Struct, frozen=True):

@@ -96,7 +96,7 @@ function drawCycle(element, { waits, more }) {
 function drawLinks(links, activeUs) {
   const y = links.map((_, place) => place);
   const label = ({ name, count }, most) =>
-    literal(name.slice(0, most)) + (count > 1 ? ` and ${(count - 1).toLocaleString("en")} alike` : "");
+    literal(name.slice(0, most)) + (count > 1 ? ` (+${(count - 1).toLocaleString("en")} alike)` : "");
   const hovertext = links.map(
     (link) => `<b>${label(link)}</b><br>${formatSize(link.size_bytes)}, busy for ${formatUs(link.busy_us)}`,
   );

@@ -30,6 +30,8 @@ class Point(NamedTuple):
     time_us: float
     busbw_gbps: float | None
     of_limit: float | None
+    #: Whether it beat a rival at this size.
+    wins: bool = False
 
 
 def write_report(
@@ -140,9 +142,8 @@ def write_sweep_report(
     covered = [*summary[:1], *itertools.takewhile(lambda line: line.startswith(" "), summary[1:])]
     findings = "\n".join(summary[len(covered) :])
     sizes = sorted({size for curve in curves.values() for size in curve})
-    # A broken target can be the fastest, and must not look like a winner.
-    contest = len(curves) > 1 and not findings
-    rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()], contest) for size in sizes]
+    contest = any(point.wins for points in series.values() for point in points)
+    rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()]) for size in sizes]
     legend = "Time, bus bandwidth, and how near that is to the limit that the links set for any algorithm."
     hint = "Click a name to hide its curve, or double-click to see it alone."
     body = [
@@ -150,19 +151,17 @@ def write_sweep_report(
         section("Findings", None, tag("pre", findings)) if findings else None,
         section("Bus bandwidth", hint, tag("div", id="bandwidth")),
         section("Time", None, tag("div", id="time")),
-        section("Figures", legend + " The fastest at each size is marked." * contest, table(["size", *curves], rows)),
+        section("Figures", legend + " The winner at each size is marked." * contest, table(["size", *curves], rows)),
     ]
     data = [(plain(name), [tuple(curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
     write_page(path, title, body, {"series": data}, ("sweep.js",))
 
 
-def _sweep_row(size_bytes: int, points: list[Point | None], contest: bool) -> Element:
-    best_us = min(point.time_us for point in points if point) if contest else None
-
+def _sweep_row(size_bytes: int, points: list[Point | None]) -> Element:
     def cell(point: Point) -> Element:
         rate = None if point.busbw_gbps is None else tag("small", f"{point.busbw_gbps:.2f} GB/s")
         share = None if point.of_limit is None else tag("small", f"{point.of_limit:.1%} of limit")
-        return tag("td.figure.best" if point.time_us == best_us else "td.figure", format_us(point.time_us), rate, share)
+        return tag("td.figure.best" if point.wins else "td.figure", format_us(point.time_us), rate, share)
 
     cells = (cell(point) if point else tag("td.figure", "-") for point in points)
     return tag("tr", tag("td", format_size(size_bytes)), *cells)

@@ -10,16 +10,16 @@ function describe([size, us, gbps, ofLimit]) {
   return `${formatSize(size)}: ${formatUs(us)}${rate}${share}`;
 }
 
-/** Round times, far enough apart for their labels on a logarithmic axis. A narrow range keeps Plotly's own. */
-function timeTicks(times) {
+/** Logarithmic, with round times far enough apart for their labels; or linear, if the times are within tenfold. */
+function timeAxis(times) {
   const powers = times.filter((us) => us > 0).map(Math.log10);
   const [low, high] = [Math.min(...powers), Math.max(...powers)];
-  if (!(high - low >= 1)) return { nticks: 6, ticksuffix: " µs", minorloglabels: "complete", exponentformat: "none" };
+  if (!(high - low >= 1)) return { rangemode: "tozero", ticksuffix: " µs", exponentformat: "none" };
   const tickvals = [];
   for (let power = Math.floor(low); power <= Math.ceil(high); power++) {
     tickvals.push(...(high - low > 4 ? [1] : [1, 2, 5]).map((digit) => digit * 10 ** power));
   }
-  return { tickvals, ticktext: tickvals.map((us) => formatUs(us)) };
+  return { type: "log", tickvals, ticktext: tickvals.map((us) => formatUs(us)) };
 }
 
 function draw({ series }) {
@@ -48,9 +48,6 @@ function draw({ series }) {
   };
   return Promise.all([
     plot("bandwidth", ([, , gbps]) => gbps, { title: { text: "GB/s" }, rangemode: "tozero" }),
-    plot("time", ([, us]) => us, {
-      type: "log",
-      ...timeTicks(series.flatMap(([, points]) => points.map(([, us]) => us))),
-    }),
+    plot("time", ([, us]) => us, timeAxis(series.flatMap(([, points]) => points.map(([, us]) => us)))),
   ]);
 }

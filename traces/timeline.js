@@ -234,7 +234,8 @@ class Timeline {
     const lanesPerRow = Math.ceil(lanes.length / (this.plotPx / 2));
     const [columns, kinds] = [Math.ceil(this.widthPx / 2), GROUPS.length];
     const [dx, z] = [(to - from) / columns, []];
-    const shown = GROUPS.map((name) => (this.hidden.has(name) ? 0 : 1));
+    // Where streams share a row, one that works outweighs all the others that wait.
+    const shown = GROUPS.map((name) => (this.hidden.has(name) ? 0 : name === "wait" ? 1 / lanesPerRow : 1));
     for (let row = 0; row < lanes.length; row += lanesPerRow) {
       // First how much fuller each cell is than the one before it, so that a long task costs no more than a short one.
       const filled = new Float64Array((columns + 2) * kinds);
