@@ -7,6 +7,7 @@ from typing import Any
 
 from ..devices.errors import Unsupported, UsageError
 from ..devices.units import format_size
+from ..ops.counts_file import read_counts
 from ..ops.executor import Executor
 from ..ops.formats import Document
 from ..scheduler.faults import parse_fault
@@ -78,6 +79,7 @@ def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: M
     """Each target at the largest size. A sweep skips what does not fit, so one that does is enough."""
     size_bytes, refusals = options.sizes_bytes()[-1], []
     _require_size(size_bytes, limits)
+    options.require_agreement(read_counts(options.counts))
     entrants = entrants_of(targets, options)
     last_of_target = {id(each.found): each for each in entrants}
     tried = {each.name: each for each in (*entrants[:_MOST_TRIED], *last_of_target.values())}.values()
@@ -110,12 +112,12 @@ def _require_size(size_bytes: int, limits: Mapping[str, float]) -> None:
 def _case(
     target: Target, found: Executor | Choice, shape: ShapeOptions, resize: bool, limits: Mapping[str, float]
 ) -> Case:
-    if isinstance(found, Choice):
-        # Choosing can mean timing every algorithm, and changes no buffer's size.
+    if isinstance(found, Executor):
+        _require_ranks(found.ranks or 0, limits)
+    elif found.name.endswith("/auto"):
+        # Choosing means timing every algorithm, and changes no buffer's size.
         unchosen = Executor(_nothing, found.collective, found.name)
         found = found._replace(choose=lambda *_: unchosen)
-    else:
-        _require_ranks(found.ranks or 0, limits)
     _require_ranks(topology_of(found, shape, resize)[1].size, limits)
     return make_case(target, found, shape, resize=resize)
 

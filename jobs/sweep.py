@@ -190,9 +190,8 @@ def _grid_of(targets: Target | Sequence[Target], options: SweepOptions) -> tuple
     topology, counts = load_topology(options.topology, options.soc), read_counts(options.counts)
     loaded = dataclasses.replace(options, topology=topology, counts=None if options.counts is None else counts)
     sizes_bytes = options.sizes_bytes()
+    options.require_agreement(counts)
     if not isinstance(counts, str):
-        if options.names_sizes:
-            raise UsageError("these counts fix the size; leave the sizes out, or use --counts even or skewed")
         sizes_bytes = [_larger_buffer_bytes(_Grid(entrants, [], loaded).case(entrants[0], 0))]
     return _Grid(entrants, sizes_bytes, options), _Grid(entrants, sizes_bytes, loaded)
 

@@ -56,9 +56,10 @@ class SweepOptions(SpreadOptions):
         super().__post_init__()
         self.sizes_bytes()
 
-    @property
-    def names_sizes(self) -> bool:
-        return bool(self.given().keys() & {"size", *_RANGE})
+    def require_agreement(self, counts: object) -> None:
+        """Refuses sizes beside `counts`, as `read_counts` gives them, that are numbers."""
+        if not isinstance(counts, str) and self.given().keys() & {"size", *_RANGE}:
+            raise UsageError("these counts fix the size; leave the sizes out, or use --counts even or skewed")
 
     def sizes_bytes(self) -> list[int]:
         """The sizes to time, rising. As in nccl-tests, a factor above 1 wins over a step."""

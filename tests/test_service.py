@@ -19,6 +19,7 @@ from rankloom.jobs.service_options import ACTIONS
 
 RUN = SMALL | {"action": "run"}
 SECRET = "the server's own file"
+RULE_NAMING_CODE = preset_path("a3").read_text().replace('"one_shot"', '"mine.py"')
 RANK_TABLE = {
     "version": "1.0",
     "server_list": [
@@ -180,6 +181,7 @@ def nested(depth):
         ({"topology": "levels = 3\nranks = 2"}, 400, "levels"),
         ({"action": "sweep", "dtype": "fp33"}, 400, "fp33"),
         ({"action": "check", "count": "edges", "size": "1K"}, 400, "count or size"),
+        ({"action": "sweep", "target": "all_gather_v", "counts": [1, 2, 3, 4], "size": "1K"}, 400, "fix the size"),
         # What an executor refuses as it starts.
         ({"target": "reduce/ring", "params": {"chunks": 0}}, 400, "chunks must be"),
         ({"action": "check", "target": "broadcast/ring", "params": ["chunks=1,0,2"]}, 400, "not 0"),
@@ -198,6 +200,7 @@ def nested(depth):
         ({"inputs": [[1], [2], [3], [4]]}, 400, "does not take it"),
         ({"action": "stress", "workers": 2}, 400, "does not take it"),
         ({"action": "sweep", "scheduler": "elsewhere"}, 400, "does not take it"),
+        ({"target": "all_reduce", "topology": RULE_NAMING_CODE}, 400, "unknown algorithm of all_reduce 'mine.py'"),
         # Paths.
         ({"target": "swap.xml", "topology": None}, 400, "opens no path"),
         ({"target": "swap", "topology": None}, 400, "unknown target"),
