@@ -50,6 +50,14 @@ def is_gone(process):
         return True
 
 
+def _words_of(process):
+    """Empty for a worker that has just died, and that the server has yet to reap."""
+    try:
+        return process.cmdline()
+    except psutil.NoSuchProcess:
+        return []
+
+
 class Server:
     def __init__(self, process, log, token):
         self.process, self._log = process, log
@@ -69,7 +77,7 @@ class Server:
 
     def workers(self, role=None):
         children = psutil.Process(self.process.pid).children(recursive=True)
-        return [child for child in children if role is None or role in child.cmdline()]
+        return [child for child in children if role is None or role in _words_of(child)]
 
     def submit(self, request):
         answer = self.http.post("/jobs", json=request)
