@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scheduler.compiled import inline, kernel
+from ..scheduler.compiled import inline, kernel, prefetch_task
 from ..scheduler.rows import NONE, OFFSET_BITS, Kind, Mode, Record, Records
 from ..scheduler.state import Outcome
 from .cutting import MODE_BITS
@@ -115,6 +115,7 @@ def list_conflicts(
     rows: Records, steps: Records, order: Records, cells: Record, owners: Owners, found: Conflicts
 ) -> None:
     for place in range(len(order)):
+        prefetch_task(rows, steps, order, place)
         task = order[place]
         first, end = cells.starts[task - cells.first_task], cells.starts[task - cells.first_task + 1]
         row = rows[task]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..scheduler.compiled import inline, kernel
+from ..scheduler.compiled import inline, kernel, prefetch_task
 from ..scheduler.rows import NONE, Kind, Option, Records
 from ..scheduler.state import Mark, Outcome
 
@@ -34,6 +34,7 @@ def list_pairs(
     rows: Records, steps: Records, order: Records, last_wait: Records, last_record: Records, pairs: Pairs
 ) -> None:
     for place in range(len(order)):
+        prefetch_task(rows, steps, order, place)
         task = order[place]
         row, step = rows[task], steps[task]
         if step.outcome != Outcome.DONE:

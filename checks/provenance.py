@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scheduler.compiled import apart, inline, kernel
+from ..scheduler.compiled import apart, inline, kernel, prefetch_task
 from ..scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, Kind, Mode, Option, Record, Records
 from ..scheduler.state import Mark, Outcome
 from .cutting import is_reduce
@@ -238,6 +238,7 @@ def follow(ledger: Ledger, work: Work, job: Job) -> None:
         ledger.cells[cell].first, ledger.cells[cell].room = cell, 1
         label(ledger, cell, cell + 1, ZERO_NODE if job.zeroed[ledger.edges[cell] >> OFFSET_BITS] else POISON_NODE)
     for place in range(len(job.order)):
+        prefetch_task(job.rows, job.steps, job.order, place)
         task = job.order[place]
         row = job.rows[task]
         if Kind.RECORD <= row.kind <= Kind.WAIT or job.steps[task].outcome != Outcome.DONE:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..scheduler.compiled import inline, kernel
+from ..scheduler.compiled import inline, kernel, prefetch
 from ..scheduler.rows import NONE, Records
 
 #: A task. `position` is its place in the order that ran; `first_in` and `first_out` start lists of edges.
@@ -115,4 +115,7 @@ def search(web: Web, early: Records, late: Records, answers: Records, budget: in
     """Each of the two `queues` has room for every task."""
     ahead, behind = queues[0], queues[1]
     for query in range(len(early)):
+        if query + 8 < len(early):
+            prefetch(web.vertices, early[query + 8])
+            prefetch(web.vertices, late[query + 8])
         answers[query] = _search(web, early[query], late[query], budget, ahead, behind)

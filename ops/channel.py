@@ -54,7 +54,7 @@ def _sender(kind: int) -> Callable[["Channel", Buffer, Buffer], None]:
 
 @functools.cache
 def _packer(head_bytes: int, closing_bytes: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{head_bytes}sqqq{closing_bytes}s").pack
+    return struct.Struct(f"{head_bytes}snnn{closing_bytes}s").pack
 
 
 class Channel:

@@ -223,6 +223,8 @@ class Stage:
                 sizes.append((len(table) - first) * (1 if self.usage.counts_launches else self.stands_for))
                 if len(sizes) == _RANKS_BEFORE_ESTIMATE and min(sizes) * len(hosts) > MAX_TASKS:
                     raise too_many_tasks(min(sizes) * len(hosts))
+            elif len(sizes) == _RANKS_BEFORE_ESTIMATE:
+                table.stow(min(sizes) * len(hosts) // self.stands_for)
 
         await self.cluster.serve([(host, functools.partial(body, rank)) for rank, host in enumerate(hosts)])
 

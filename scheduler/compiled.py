@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar, cast
 
 import numba
 import platformdirs
+from llvmlite import ir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -101,6 +102,31 @@ def inline(function: Function) -> Function:
 def apart(function: Function) -> Function:
     """Like `inline`, for a function that is large or seldom called."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@numba.extending.intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, records: Any, index: Any) -> Any:
+    """`prefetch(records, index)` starts to load a record that will soon be needed. The index need not be in range.
+
+    Tasks are stored a rank after another and run in turns, a pattern that processors do not foresee.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(records)(context, builder, arguments[0]).data
+        address, number = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = numba.core.cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, into every cache, as data
+
+    return numba.void(records, numba.int64), emit
+
+
+@inline
+def prefetch_task(rows: Any, steps: Any, order: Any, place: int) -> None:
+    """For a loop that is at `place` in `order`."""
+    if place + 32 < len(order):
+        prefetch(rows, order[place + 32])
+        prefetch(steps, order[place + 32])
 
 
 _ours: set[object] = set()

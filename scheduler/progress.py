@@ -1,7 +1,7 @@
 """How a stream moves from one task to the next. Shared by the engine and by the host's controls."""
 
 from .agenda import schedule
-from .compiled import inline
+from .compiled import inline, prefetch
 from .rows import NONE
 from .state import Mark, Outcome, Phase, State
 
@@ -21,6 +21,8 @@ def complete(state: State, stream: int, outcome: Outcome, after_ps: int) -> None
     step = state.steps[task]
     step.outcome, step.end_ps, step.position = outcome, clock.now_ps + after_ps, clock.completed
     state.order[clock.completed] = task
+    prefetch(state.rows, task + 8)
+    prefetch(state.steps, task + 8)
     clock.completed += 1
     cursor.task, cursor.phase = step.next, Phase.READY
     if step.marks & Mark.WATCH:

@@ -97,7 +97,7 @@ ROW = np.dtype(
     ],
     align=True,
 )
-pack_row = struct.Struct("BBBBiiiqqq").pack
+pack_row = struct.Struct("BBBBiiinnn").pack
 #: Takes kind, stream, site, ref and amount.
 pack_signal = struct.Struct("B3xiii16xq").pack
 pack_record_and_wait = struct.Struct("B3xiii16xq" * 2).pack

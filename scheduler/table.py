@@ -27,6 +27,7 @@ MAX_REGION_BYTES = 2**OFFSET_BITS - 1
 FIRST_EXTRA_STREAM = 2**20
 
 _ROW_BYTES = ROW.itemsize
+_WORTH_STOWING = 100_000
 _getframe = sys._getframe
 Named = TypeVar("Named", Notify, Event)
 
@@ -114,12 +115,18 @@ class TaskTable:
             self._store(np.frombuffer(self.tail, ROW))
         return self._stored[: self._stored_count]
 
+    def stow(self, expected: int) -> None:
+        """If many rows are `expected`, empty the tail into an array for all: its large pages cost less to touch."""
+        if expected >= _WORTH_STOWING:
+            self._stored = grown(self._stored, min(expected + expected // 2, MAX_TASKS))
+            self._store(np.frombuffer(self.tail, ROW))
+
     def _store(self, *batches: Records) -> None:
         """Move rows into the array. The first batch is the tail."""
         self.tail = bytearray()
         for new in batches:
             first, count = self._stored_count, self._stored_count + len(new)
-            if first:
+            if len(self._stored):
                 self._stored = grown(self._stored, count)
                 self._stored[first:count].view(np.uint8)[:] = new.view(np.uint8)  # records would go field by field
             else:
