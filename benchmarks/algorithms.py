@@ -18,9 +18,9 @@ RING = "all_reduce/ring"
 
 
 def measure(target: str, ranks: int) -> tuple[float, int]:
-    """Seconds and tasks. Quick runs are repeated, and the best counts."""
+    """Seconds and tasks. The best of three counts."""
     times: list[float] = []
-    while len(times) < 3 and sum(times) < 0.5:
+    while len(times) < 3:
         started = time.process_time()
         result = rankloom.run_sync(target, topology=f"a3:{ranks}", count=32 * ranks, data=False)
         times.append(time.process_time() - started)
@@ -38,7 +38,7 @@ def main() -> None:
     names = [executor.name for executors in ALGORITHMS.values() for executor in executors.values()]
     measure(RING, 8)
     for ranks in map(int, arguments.ranks.split(",")):
-        ring_s, ring_tasks = measure(RING, ranks)
+        ring_s, ring_tasks = min(measure(RING, ranks) for _ in range(3))
         for name in names:
             if arguments.words and not any(word in name for word in arguments.words):
                 continue

@@ -18,8 +18,9 @@ if __name__ == "__main__":
     rankloom.check_sync(executors.mesh)
     per_task_us = {}
     for ranks in (72, 224):
-        seconds, per_task_us[ranks] = timed(executors.ring, ranks)
-        ratio = seconds / peers.simpy_ring(ranks, repeats=5).seconds
+        rounds = [(timed(executors.ring, ranks), peers.simpy_ring(ranks, repeats=5).seconds) for _ in range(4)]
+        (seconds, per_task_us[ranks]), simpy_s = map(min, zip(*rounds, strict=True))
+        ratio = seconds / simpy_s
         figure(f"check a user's ring, {ranks} ranks", f"{seconds:.3f} s", f"{ratio:.2f} of SimPy's time", "1")
     growth = per_task_us[224] / per_task_us[72]
     figure("  per task, at ten times the tasks", f"{per_task_us[224]:.2f} µs", f"{growth:.2f}x", "1.5x")

@@ -1,5 +1,7 @@
 """`run` beside SimPy, SimGrid and bare NumPy."""
 
+import collections
+import functools
 import math
 
 import executors
@@ -14,20 +16,24 @@ from rankloom.devices.topology import Topology
 
 def rings():
     for ranks in (64, 224, 1024):
-        repeats = 1 if ranks > 500 else 5
-        others = {
-            "SimPy": peers.simpy_ring(ranks, repeats=repeats),
-            "SimGrid": peers.simgrid_ring(ranks, repeats=repeats),
-        }
         shape = {"topology": f"flat:{ranks}", "count": 1024 * ranks, "data": False}
-        for name, target, goal in (
-            ("built-in", "all_reduce/ring", "2x SimPy"),
-            ("user's", executors.ring, "1.5x SimPy"),
-        ):
-            seconds, result = best_seconds(lambda: rankloom.run_sync(target, **shape), repeats)  # noqa: B023
-            assert result.ok and all(math.isclose(result.time_us, each.time_us) for each in others.values() if each)
-            ratios = ", ".join(f"{each.seconds / seconds:.2f}x {peer}" for peer, each in others.items() if each)
-            figure(f"{name} ring, {ranks} ranks, {result.tasks:,} tasks", f"{seconds:.3f} s", ratios, goal)
+        ours = {"built-in": ("all_reduce/ring", "2x SimPy"), "user's": (executors.ring, "1.5x SimPy")}
+        # All take turns, and the best round of each counts, so that a machine whose speed drifts favours nobody.
+        repeats, best = 1 if ranks > 500 else 3, collections.defaultdict(lambda: math.inf)
+        for _ in range(3 if ranks > 500 else 7):
+            others = {"SimPy": peers.simpy_ring(ranks, repeats=repeats)}
+            if simgrid := peers.simgrid_ring(ranks, repeats=repeats):
+                others["SimGrid"] = simgrid
+            for peer, each in others.items():
+                best[peer] = min(best[peer], each.seconds)
+            for name, (target, _) in ours.items():
+                seconds, result = best_seconds(functools.partial(rankloom.run_sync, target, **shape), repeats)
+                assert result.ok and all(math.isclose(result.time_us, each.time_us) for each in others.values())
+                best[name], tasks = min(best[name], seconds), result.tasks
+                del result
+        for name, (_, goal) in ours.items():
+            ratios = ", ".join(f"{best[peer] / best[name]:.2f}x {peer}" for peer in others)
+            figure(f"{name} ring, {ranks} ranks, {tasks:,} tasks", f"{best[name]:.3f} s", ratios, goal)
     _, megabytes = in_own_process("rankloom.run_sync('all_reduce/ring', topology='flat:1024', count=2**20, data=False)")
     figure("built-in ring, 1024 ranks, peak memory", f"{megabytes:.0f} MB", target="2,000 MB")
 
