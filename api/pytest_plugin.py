@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from .jobs.open_cluster import OpenCluster
+    from .jobs.cluster.opening import OpenCluster
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -20,7 +20,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 async def _cluster(request: pytest.FixtureRequest) -> AsyncIterator["OpenCluster"]:
     """An open Rankloom cluster. Choose it with `@pytest.mark.topology("a3:16")`, or by indirect parameters."""
-    from .jobs.open_cluster import open_cluster
+    from .jobs.cluster.opening import open_cluster
 
     marker = request.node.get_closest_marker("topology")
     topology = [request.param] if hasattr(request, "param") else marker.args if marker else []

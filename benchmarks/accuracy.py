@@ -15,9 +15,9 @@ import trio
 
 from rankloom.devices.figures import figures_of, with_figures
 from rankloom.devices.lookup import load_topology, preset
-from rankloom.jobs.calibration_fit import fit
-from rankloom.jobs.calibration_trials import queue_trial, times_us
-from rankloom.jobs.measurements import read_measurements
+from rankloom.jobs.calibrate.fit import fit
+from rankloom.jobs.calibrate.measurements import read_measurements
+from rankloom.jobs.calibrate.trials import queue_trial, times_us
 
 SWEEPS = Path(__file__).resolve().parents[2] / "shared/data/measured/sweeps.csv"
 MIB = 2**20

@@ -19,11 +19,6 @@ class Wiring(NamedTuple):
     fabric: Fabric
     keys: int
 
-    def level_between(self, src: int, dst: int) -> Level | None:
-        """The level that joins two ranks; None on one device."""
-        groups = self.fabric.seats["group"]
-        return None if src == dst else self.topology.machine.levels[np.argmax(groups[:, src] == groups[:, dst])]
-
     def link_kinds(self, keys: np.ndarray) -> np.ndarray:
         """For each key, a number that only the links of one level, or one part of the devices, share."""
         firsts = [*range(0, 3 * self.topology.size, self.topology.size), *self.fabric.levels["first_key"]]

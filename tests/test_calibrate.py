@@ -10,9 +10,9 @@ from rankloom.devices.errors import UsageError
 from rankloom.devices.figures import figures_of, with_figures, with_limits
 from rankloom.devices.lookup import load_topology, preset
 from rankloom.devices.topology import Topology
-from rankloom.jobs.calibrate import calibrate_sync
-from rankloom.jobs.calibration_trials import queue_trial, times_us
-from rankloom.jobs.measurements import read_measurements
+from rankloom.jobs.calibrate.job import calibrate_sync
+from rankloom.jobs.calibrate.measurements import read_measurements
+from rankloom.jobs.calibrate.trials import queue_trial, times_us
 
 SIZES = [2**power for power in range(10, 29, 2)]
 

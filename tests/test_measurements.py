@@ -4,7 +4,7 @@ import pytest
 from mangling import survivors
 
 from rankloom.devices.errors import UsageError
-from rankloom.jobs.measurements import Measurement, parse_measurements, read_measurements
+from rankloom.jobs.calibrate.measurements import Measurement, parse_measurements, read_measurements
 
 CSV = "topology,collective,size_bytes,time_us\na3:16,all_reduce,1024,12.5\na2:8,all_gather,1048576,1234.75\n"
 CSV_ROWS = [

@@ -15,7 +15,7 @@ from serving import ENDLESS, SMALL, SWAP_XML, serving, until
 
 import rankloom
 from rankloom.devices.lookup import preset_path
-from rankloom.jobs.service_options import ACTIONS
+from rankloom.jobs.service.options import ACTIONS
 
 RUN = SMALL | {"action": "run"}
 SECRET = "the server's own file"

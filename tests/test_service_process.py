@@ -189,7 +189,7 @@ def test_a_server_killed_as_it_starts_leaves_no_process():
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker ends once it is back in Python")
 def test_a_worker_ends_with_the_server_even_inside_compiled_code():
     script = (
-        "import rankloom.jobs.service_worker as w; w._end_with_the_service(); print(flush=True); sum(range(10**15))"
+        "import rankloom.jobs.service.worker as w; w._end_with_the_service(); print(flush=True); sum(range(10**15))"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
         try:

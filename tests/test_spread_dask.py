@@ -14,11 +14,11 @@ import trio
 from spreading import others_that_ran, until
 
 import rankloom
-from rankloom.jobs import spread_dask
-from rankloom.jobs.stress import stress_job
-from rankloom.jobs.stress_options import StressOptions
-from rankloom.jobs.sweep import sweep_job
-from rankloom.jobs.sweep_options import SweepOptions
+from rankloom.jobs.spread import dask as spread_dask
+from rankloom.jobs.stress.job import stress_job
+from rankloom.jobs.stress.options import StressOptions
+from rankloom.jobs.sweep.job import sweep_job
+from rankloom.jobs.sweep.options import SweepOptions
 
 distributed = pytest.importorskip("distributed")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

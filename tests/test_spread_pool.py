@@ -19,16 +19,16 @@ from spreading import is_gone, others_that_ran, until
 
 import rankloom
 from rankloom.cli import invoke
-from rankloom.jobs import spread_pool
 from rankloom.jobs.cases import make_case
 from rankloom.jobs.options import RunOptions
 from rankloom.jobs.run import run_case
-from rankloom.jobs.spread_ledger import Done, Ledger, State
-from rankloom.jobs.spread_parcel import pack
-from rankloom.jobs.stress import stress_job
-from rankloom.jobs.stress_options import StressOptions
-from rankloom.jobs.sweep import sweep_job
-from rankloom.jobs.sweep_options import SweepOptions
+from rankloom.jobs.spread import pool as spread_pool
+from rankloom.jobs.spread.ledger import Done, Ledger, State
+from rankloom.jobs.spread.parcel import pack
+from rankloom.jobs.stress.job import stress_job
+from rankloom.jobs.stress.options import StressOptions
+from rankloom.jobs.sweep.job import sweep_job
+from rankloom.jobs.sweep.options import SweepOptions
 from rankloom.jobs.targets import built_in_names, find_target
 
 project = pytest.fixture(spreading.project)

@@ -107,8 +107,8 @@ def test_a_given_fault_is_in_every_run():
 
 
 async def test_progress_counts_every_run():
-    from rankloom.jobs.stress import stress_job
-    from rankloom.jobs.stress_options import StressOptions
+    from rankloom.jobs.stress.job import stress_job
+    from rankloom.jobs.stress.options import StressOptions
 
     told = []
     await stress_job("all_gather/ring", StressOptions(seeds=3, fault_kinds="kill"), lambda *news: told.append(news))

@@ -8,7 +8,7 @@ import pytest
 
 import rankloom
 from rankloom.cli import invoke
-from rankloom.jobs.sweep_options import SweepOptions
+from rankloom.jobs.sweep.options import SweepOptions
 
 BIRS_READY = Path(__file__).parents[1] / "examples" / "bugs" / "birs_ready.py"
 K, M = 2**10, 2**20

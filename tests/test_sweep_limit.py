@@ -5,7 +5,7 @@ import rankloom
 from rankloom.checks.claims import claim
 from rankloom.devices.elements import element_type
 from rankloom.devices.lookup import parse_topology
-from rankloom.jobs.sweep_limit import limit_us
+from rankloom.jobs.sweep.limit import limit_us
 from rankloom.ops.algorithms import ALGORITHMS
 from rankloom.ops.collectives import collective_named
 from rankloom.ops.shape import Shape

@@ -2,7 +2,7 @@ import argparse
 import sys
 
 from ..devices.files import plain, require_outputs
-from ..jobs.calibrate_options import CalibrateOptions
+from ..jobs.calibrate.options import CalibrateOptions
 from .arguments import Parser, options_from, progress_bar, show
 
 
@@ -18,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> int:
     require_outputs([arguments.output], [*arguments.measurements, *options.inputs_named()])
 
     from ..jobs.blocking import block_on
-    from ..jobs.calibrate import calibrate_job
+    from ..jobs.calibrate.job import calibrate_job
 
     with progress_bar("fitting") as progress:
         result = block_on(lambda: calibrate_job(arguments.measurements, options, progress))

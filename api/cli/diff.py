@@ -1,6 +1,6 @@
 import argparse
 
-from ..jobs.diff_options import DiffOptions
+from ..jobs.diff.options import DiffOptions
 from .arguments import Parser, options_from, quiet_stdout, show
 
 
@@ -15,7 +15,7 @@ def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, DiffOptions)
 
     from ..jobs.blocking import block_on
-    from ..jobs.diff import diff_job
+    from ..jobs.diff.job import diff_job
 
     with quiet_stdout(arguments):
         result = block_on(lambda: diff_job(arguments.a, arguments.b, options))

@@ -2,7 +2,7 @@ import argparse
 import os
 
 from ..devices.errors import UsageError, require_extra
-from ..jobs.service_options import ServeOptions
+from ..jobs.service.options import ServeOptions
 from .arguments import Parser, options_from
 
 

@@ -1,6 +1,6 @@
 import argparse
 
-from ..jobs.stress_options import StressOptions
+from ..jobs.stress.options import StressOptions
 from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
 
 
@@ -15,7 +15,7 @@ def execute(arguments: argparse.Namespace) -> int:
     options = options_from(arguments, StressOptions)
 
     from ..jobs.blocking import block_on
-    from ..jobs.stress import stress_job
+    from ..jobs.stress.job import stress_job
 
     with quiet_stdout(arguments), progress_bar("runs") as progress:
         result = block_on(lambda: stress_job(arguments.target, options, progress))

@@ -2,8 +2,8 @@ import argparse
 
 from ..devices.errors import UsageError
 from ..devices.files import require_outputs
-from ..jobs.sweep_files import plot_format
-from ..jobs.sweep_options import SweepOptions
+from ..jobs.sweep.files import plot_format
+from ..jobs.sweep.options import SweepOptions
 from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
 
 
@@ -27,7 +27,7 @@ def execute(arguments: argparse.Namespace) -> int:
         plot_format(arguments.plot)
 
     from ..jobs.blocking import block_on
-    from ..jobs.sweep import sweep_job
+    from ..jobs.sweep.job import sweep_job
 
     with quiet_stdout(arguments), progress_bar("runs") as progress:
         result = block_on(lambda: sweep_job(arguments.targets, options, progress))

@@ -7,8 +7,8 @@ import types
 import typing
 from typing import Any
 
-from ..jobs.service_options import ACTIONS, ServeOptions, served_specs
-from ..jobs.service_queue import State
+from ..jobs.service.options import ACTIONS, ServeOptions, served_specs
+from ..jobs.service.queue import State
 
 MAX_WAIT_S = 300
 

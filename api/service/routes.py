@@ -13,9 +13,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from ..jobs.service_messages import Product
-from ..jobs.service_pool import WorkFailed
-from ..jobs.service_queue import Job, JobQueue, QueueFull
+from ..jobs.service.messages import Product
+from ..jobs.service.pool import WorkFailed
+from ..jobs.service.queue import Job, JobQueue, QueueFull
 from .guard import refusal
 from .openapi import MAX_WAIT_S, description
 

@@ -8,8 +8,8 @@ import sys
 import trio
 
 from ..devices.errors import UsageError
-from ..jobs.service_options import ServeOptions
-from ..jobs.service_queue import JobQueue
+from ..jobs.service.options import ServeOptions
+from ..jobs.service.queue import JobQueue
 from .connections import Connections
 from .guard import Guard, is_loopback
 from .routes import application

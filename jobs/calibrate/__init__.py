@@ -1,0 +1,1 @@
+"""calibrate: a topology fitted to measurements."""

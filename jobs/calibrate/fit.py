@@ -1,0 +1,141 @@
+"""Fits a machine's figures to trials, and says which of them the trials leave open.
+
+A figure's unknown is the logarithm of how much slower it is than at the start. Between the points where another
+path becomes the critical one, a time is linear in each latency and in the inverse of each rate. So one round of
+timings per figure gives a local form that holds far, SciPy solves that, and a few such rounds settle.
+"""
+
+import statistics
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from ...devices.figures import figures_of, is_time, with_figures
+from ...devices.machine import Machine
+from ...scheduler.rows import Records
+from .trials import Trial, times_us
+
+MAX_ROUNDS = 20
+#: A miss of more than this share counts in proportion, not squared, so that one noisy point cannot pull the rest.
+_NOISE = 0.03
+#: Changing a figure by a factor of e costs as much as missing one point by this share: what need not move stays.
+_INERTIA = 0.04
+_NUDGE = 0.02
+#: The weight of a short step against the misses, when a change is spread.
+_SPREAD = 0.3
+#: A figure whose logarithm is less certain than this is not determined.
+_DOUBT = 0.25
+#: Many passes through a buffer are slow to time, and say nothing that a few do not.
+_MOST_TASKS_OVER_MEDIAN = 6
+_LIMITS = {"efficiency": (1e-3, 1.0), "gbps": (1e-2, 1e6), "us": (1e-4, 1e7)}
+
+
+class Fit(NamedTuple):
+    machine: Machine
+    #: For each figure that the trials do not determine: the one that can stand in for it, or None if it has no effect.
+    undetermined: dict[str, str | None]
+
+
+class _Problem:
+    def __init__(self, machine: Machine, trials: Sequence[Trial], held: Collection[str]) -> None:
+        figures = {name: value for name, value in figures_of(machine).items() if name not in held}
+        self.base, self.trials, self.names = machine, trials, list(figures)
+        self.start = np.array(list(figures.values()), float)
+        self.signs = np.array([1 if is_time(name) else -1 for name in figures])
+        self.measured_us = np.array([trial.measured_us for trial in trials])
+        limits = [next(pair for unit, pair in _LIMITS.items() if name.endswith(unit)) for name in figures]
+        self.limits = np.array(limits).reshape(-1, 2).T
+        lower, upper = np.sort(self.signs * np.log(self.limits / self.start), axis=0)
+        self.bounds = np.minimum(lower, -1e-9), np.maximum(upper, 1e-9)
+
+    def machine(self, point: Records, digits: int = 15) -> Machine:
+        values = np.where(point, np.clip(self.start * np.exp(self.signs * point), *self.limits), self.start)
+        moved = zip(self.names, values, point, strict=True)
+        return with_figures(self.base, {name: float(f"{value:.{digits}g}") for name, value, step in moved if step})
+
+    def times_us(self, point: Records) -> Records:
+        return np.maximum(times_us(self.trials, self.machine(point)), 1e-6)
+
+    def shares_us(self, point: Records, now_us: Records) -> Records:
+        """For each trial and figure, the part of the time that is in proportion to that figure."""
+        nudges = np.eye(len(point)) * np.log1p(_NUDGE)
+        return np.array([(self.times_us(point + nudge) - now_us) / _NUDGE for nudge in nudges]).T
+
+    def misses(self, point: Records, predicted_us: Records) -> Records:
+        return np.concatenate([np.log(predicted_us / self.measured_us), _INERTIA * point])
+
+    def cost(self, point: Records, predicted_us: Records) -> float:
+        return float((np.hypot(1, self.misses(point, predicted_us) / _NOISE) - 1).sum())
+
+    def best_nearby(self, point: Records, now_us: Records, shares_us: Records) -> Records:
+        def misses(other: Records) -> Records:
+            return self.misses(other, np.maximum(now_us + shares_us @ np.expm1(other - point), now_us / 1000))
+
+        return least_squares(misses, point, bounds=self.bounds, loss="soft_l1", f_scale=_NOISE, max_nfev=200).x
+
+    def spread_nearby(self, point: Records, now_us: Records, slopes: Records) -> Records:
+        """Shares the change among all the figures that have an effect.
+
+        Where two paths are critical at once, as the host and the device can be, shortening only one gains nothing.
+        """
+        rows = np.vstack([slopes, _SPREAD * np.eye(len(point))])
+        wanted = np.concatenate([np.log(self.measured_us / now_us), np.zeros(len(point))])
+        return np.clip(point + np.linalg.lstsq(rows, wanted, rcond=None)[0], *self.bounds)
+
+    def towards(self, goal: Records, point: Records, now_us: Records) -> tuple[Records, Records]:
+        """The farthest of a few points on the way that costs less, or else the same point; and its times."""
+        for share in (1, 1 / 2, 1 / 4, 1 / 10):
+            other = point + share * (goal - point)
+            if self.cost(other, other_us := self.times_us(other)) < self.cost(point, now_us):
+                return other, other_us
+        return point, now_us
+
+
+def fit(
+    machine: Machine,
+    trials: Sequence[Trial],
+    held: Collection[str] = (),
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Fit:
+    """Fit every figure that `machine` sets and that is not `held`. The trials were queued on `machine`."""
+    problem = _Problem(machine, _affordable(trials), held)
+    if not problem.names:
+        return Fit(machine, {})
+    point = np.zeros(len(problem.names))
+    now_us = problem.times_us(point)
+    for done in range(MAX_ROUNDS):
+        progress(done, MAX_ROUNDS)
+        shares_us = problem.shares_us(point, now_us)
+        slopes, cost = shares_us / now_us[:, None], problem.cost(point, now_us)
+        point, now_us = problem.towards(problem.best_nearby(point, now_us, shares_us), point, now_us)
+        if problem.cost(point, now_us) > (enough := cost * 0.995 - 0.01):
+            other, other_us = problem.towards(problem.spread_nearby(point, now_us, slopes), point, now_us)
+            if problem.cost(other, other_us) > enough:
+                break
+            point, now_us = other, other_us
+    point[np.abs(point) < 1e-3] = 0
+    noise = max(float(np.abs(np.log(now_us / problem.measured_us)).mean()), _NOISE)
+    return Fit(problem.machine(point, digits=4), _undetermined(problem.names, slopes / noise))
+
+
+def _affordable(trials: Sequence[Trial]) -> list[Trial]:
+    tasks: dict[tuple[int, str], list[int]] = {}
+    for trial in trials:
+        tasks.setdefault(trial.sweep, []).append(len(trial.table))
+    most = {sweep: _MOST_TASKS_OVER_MEDIAN * statistics.median(counts) for sweep, counts in tasks.items()}
+    return [trial for trial in trials if len(trial.table) <= max(most[trial.sweep], 10_000)]
+
+
+def _undetermined(names: Sequence[str], slopes: Records) -> dict[str, str | None]:
+    """`slopes` are in units of the noise. Before any data, a figure is taken to be known to within a factor of e."""
+    covariance = np.linalg.inv(slopes.T @ slopes + np.eye(len(names)))
+    doubts = np.sqrt(np.diag(covariance))
+    kinship = np.abs(covariance / np.outer(doubts, doubts)) - np.eye(len(names))
+    has_effect = np.linalg.norm(slopes, axis=0) > 1 / _DOUBT
+    return {
+        name: names[kinship[place].argmax()] if has_effect[place] else None
+        for place, name in enumerate(names)
+        if doubts[place] > _DOUBT
+    }

@@ -1,0 +1,146 @@
+"""Reads measured times from CSV, as people and spreadsheets write it."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ...devices.elements import element_type
+from ...devices.errors import UsageError
+from ...devices.lookup import PRESETS
+from ...devices.topology import require_rank_count
+from ...devices.units import parse_size
+from ...ops.collectives import collective_named
+from .measurements_log import NCCL_HEADER
+from .measurements_row import MAX_LINE_CHARACTERS, Measurement
+
+#: A CSV file's header is among its first lines.
+MAX_TITLE_LINES = 50
+_LEAST_US, _MOST_US = 1e-3, 86_400e6
+_TIME_UNITS_US = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
+#: Each column's headings, less case, spaces and punctuation.
+_COLUMNS = {
+    **dict.fromkeys(("sizebytes", "sizeb", "size", "bytes"), "size_bytes"),
+    **{word + unit: "time_us" for word in ("time", "latency") for unit in ("", *_TIME_UNITS_US)},
+    **{name: name for name in ("topology", "collective", "ranks", "dtype")},
+}
+#: Numbers by their decimal mark, with or without separators of thousands.
+_NUMBERS = {
+    mark: re.compile(rf"\+?(?:[1-9]\d{{0,2}}(?:[{other}'\s]\d{{3}})+|\d*)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+class Header(NamedTuple):
+    line_index: int
+    delimiter: str
+    headings: list[str]
+
+
+def _headings(cells: Iterable[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.casefold().replace("\N{GREEK SMALL LETTER MU}", "u")) for cell in cells]
+
+
+def find_header(lines: list[str]) -> Header | None:
+    for index, line in enumerate(lines[:MAX_TITLE_LINES]):
+        for delimiter in ",;\t|":
+            headings = _headings(next(csv.reader([line[:MAX_LINE_CHARACTERS]], delimiter=delimiter), []))
+            # nccl-tests' own header has a size and a time too, and an editor may have put tabs between them.
+            if {"size_bytes", "time_us"} <= set(map(_COLUMNS.get, headings)) and not NCCL_HEADER.search(line):
+                return Header(index, delimiter, headings)
+    return None
+
+
+def read_csv(lines: list[str], header: Header) -> list[Measurement]:
+    columns = [_COLUMNS.get(heading) for heading in header.headings]
+    for column, count in Counter(filter(None, columns)).items():
+        if count > 1:
+            raise UsageError(f"line {header.line_index + 1}: {count} columns give {column}; keep one")
+    unit = re.sub("time|latency", "", header.headings[columns.index("time_us")])
+    if not unit:
+        raise UsageError(f"line {header.line_index + 1}: the time has no unit; name its column time_us or time_ms")
+    rows = {
+        number: {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}
+        for number, cells in _csv_rows(lines, header)
+    }
+    mark = _decimal_mark([row.get("time_us", "") for row in rows.values()])
+    found = []
+    for number, row in rows.items():
+        try:
+            found.append(_csv_measurement(row, mark, _TIME_UNITS_US[unit]))
+        except UsageError as error:
+            raise UsageError(f"line {number}: {error}") from None
+    return [measurement for measurement in found if measurement.size_bytes]
+
+
+def _csv_rows(lines: list[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Numbered rows, less empty ones, comments and repeats of the header."""
+    first = header.line_index + 1
+    reader = csv.reader(lines[first:], delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or cells[0].startswith(("#", "```")) or _headings(cells) == header.headings:
+                continue
+            if any(cells[len(header.headings) :]):
+                raise csv.Error("it has more cells than the header; put quotes round a number with a comma in it")
+            if cells[0].lower().rstrip(":") in ("total", "sum", "average", "mean"):
+                raise csv.Error(f"{cells[0]!r} is not a measurement; remove the row")
+            yield first + reader.line_num, cells
+    except csv.Error as error:
+        raise UsageError(f"line {first + reader.line_num}: {error}") from None
+
+
+def _decimal_mark(times: list[str]) -> str:
+    """A point, unless only a comma makes numbers of all the times."""
+    point, comma = (all(_NUMBERS[mark].fullmatch(time) for time in times) for mark in ".,")
+    if point and comma and (doubtful := next((time for time in times if "," in time), None)):
+        raise UsageError(f"the comma in time {doubtful!r} may mark thousands or decimals; write times like 1234.5")
+    if not point and not comma:  # a bad cell: judge by the others, so that the error names the right one
+        point = sum("." in time for time in times) >= sum("," in time for time in times)
+    return "." if point else ","
+
+
+def _plain_number(cell: str, mark: str) -> str:
+    """A number as Python spells it. Anything else, such as 16MiB, stays as it is."""
+    if not _NUMBERS[mark].fullmatch(cell):
+        return cell
+    return re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(",", ".").removeprefix("+")
+
+
+def _csv_measurement(row: dict[str, str], mark: str, unit_us: float) -> Measurement:
+    for column in ("size_bytes", "time_us"):
+        if column not in row:
+            raise UsageError(f"{column} is empty")
+    size_bytes = parse_size(_plain_number(row["size_bytes"], mark))
+    try:
+        time_us = float(_plain_number(row["time_us"], mark)) * unit_us
+    except ValueError:
+        time_us = math.nan
+    if not 0 < time_us < math.inf:
+        raise UsageError(f"time {row['time_us'][:40]!r} is not a number above 0")
+    if not _LEAST_US <= time_us <= _MOST_US:
+        raise UsageError(f"time {row['time_us'][:40]!r} is not from a nanosecond to a day; is its unit right?")
+    collective = collective_named(row["collective"]).name if "collective" in row else None
+    dtype = element_type(row["dtype"]).name if "dtype" in row else None
+    return Measurement(collective, *_csv_placement(row), size_bytes, time_us, dtype)
+
+
+def _csv_placement(row: dict[str, str]) -> tuple[int | None, str | None]:
+    """Ranks and topology. A topology is not loaded here: it may name a file."""
+    topology, counts = row.get("topology"), set()
+    if topology and (sized := re.fullmatch(r"(.*):\s*(\d{1,9})", topology)):
+        source = sized[1].strip()
+        topology = f"{source.lower() if source.lower() in PRESETS else source}:{int(sized[2])}"
+        counts.add(int(sized[2]))
+    if "ranks" in row:
+        if not (whole := re.fullmatch(r"(\d{1,9})(?:[.,]0{1,2})?", row["ranks"])):
+            raise UsageError(f"ranks {row['ranks'][:40]!r} is not a whole number")
+        counts.add(int(whole[1]))
+    if len(counts) > 1:
+        raise UsageError(f"topology {topology} does not have {row['ranks']} ranks")
+    for ranks in counts:
+        require_rank_count(ranks)
+    return next(iter(counts), None), topology

@@ -1,0 +1,83 @@
+"""Measured calls, each queued once, and then timed under any figures by the timeline itself."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...devices.errors import Unsupported
+from ...devices.machine import Machine
+from ...devices.topology import Topology
+from ...scheduler.fabric import wire
+from ...scheduler.findings import Replay
+from ...scheduler.rows import NEVER_PS, PS_PER_US, Option, Records
+from ...scheduler.state import Fabric, Pause
+from ...scheduler.table import TaskTable
+from ...scheduler.timeline import Timeline
+from ..cases import Case, make_case
+from ..options import ShapeOptions
+from ..perform import perform
+from ..targets import find_target
+
+
+class Trial(NamedTuple):
+    collective: str
+    size_bytes: int
+    measured_us: float
+    dtype: str | None
+    algorithm: str
+    table: TaskTable
+
+    @property
+    def sweep(self) -> tuple[int, str]:
+        return self.table.topology.size, self.collective
+
+
+async def queue_trial(
+    topology: Topology, collective: str, size_bytes: int, measured_us: float, dtype: str | None = None
+) -> Trial:
+    """The bare collective's tasks. With no `dtype` the elements are bytes, so that any size can be met."""
+    case = _case(topology, collective, size_bytes, dtype)
+    table = (await perform(case, Replay(1), data=False, timed=False)).execution.table
+    if table.host_waits or (table.rows["options"] & Option.CALLS_HOST).any():
+        raise Unsupported(f"{case.executor.name} waits on the host, so it cannot be calibrated")
+    return Trial(collective, size_bytes, measured_us, dtype, _algorithm(case), table)
+
+
+async def under_rules(trials: Sequence[Trial], machine: Machine) -> list[Trial]:
+    """The same trials, with those queued again for which `machine` chooses another algorithm."""
+    topologies, chosen = _moved(trials, machine), []
+    for trial in trials:
+        call = topologies[trial.table.topology], trial.collective, trial.size_bytes
+        same = _algorithm(_case(*call, trial.dtype)) == trial.algorithm
+        chosen.append(trial if same else await queue_trial(*call, trial.measured_us, trial.dtype))
+    return chosen
+
+
+def _case(topology: Topology, collective: str, size_bytes: int, dtype: str | None) -> Case:
+    options = ShapeOptions(topology=topology, size=size_bytes, dtype=dtype or "int8")
+    return make_case(collective, find_target(collective, options)[0], options)
+
+
+def _algorithm(case: Case) -> str:
+    return case.executor.name.partition("/")[2]
+
+
+def _moved(trials: Sequence[Trial], machine: Machine) -> dict[Topology, Topology]:
+    """For each of the trials' topologies, the same ranks on `machine`."""
+    return {each: Topology(each.name, machine, each.places) for each in {trial.table.topology for trial in trials}}
+
+
+def times_us(trials: Sequence[Trial], machine: Machine) -> Records:
+    """What `run` would give on `machine`, which differs from the trials' own in its figures alone."""
+    fabrics = {old: wire(new).fabric for old, new in _moved(trials, machine).items()}
+    return np.array([_time_us(trial.table, fabrics[trial.table.topology]) for trial in trials])
+
+
+def _time_us(table: TaskTable, fabric: Fabric) -> float:
+    timeline = Timeline(table, timed=True, seed=0, timeout_s=0)
+    timeline.state = timeline.state._replace(fabric=fabric)
+    while timeline.advance(NEVER_PS)[0] != Pause.QUIET:
+        pass
+    assert len(timeline.order) == len(table)
+    return timeline.now_ps / PS_PER_US

@@ -1,0 +1,1 @@
+"""The open cluster: hand-made streams, awaited collectives, and loaded operations."""

@@ -1,0 +1,110 @@
+"""Graph mode's sends and receives. Each side is loaded alone, and the second to come completes the pair."""
+
+import itertools
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...devices.errors import UsageError
+from ...devices.topology import Topology
+from ...ops.groups.buffers import require_buffer
+from ...ops.groups.members import member_number, require_tag
+from ...scheduler.handles import Buffer, spell
+from ...scheduler.stream import Stream
+from ..plan import plan_job
+from ..plan_options import PlanOptions
+from .loaded import Installation, Loaded
+from .loader import Loader, Supplies
+from .referee import Referee
+
+_SIDES = ("send", "receive")
+
+
+class _Key(NamedTuple):
+    """With the group, all that a send and its receive must share."""
+
+    tag: Hashable
+    src: int
+    dst: int
+    number: int
+
+    def __str__(self) -> str:
+        return f"rank {self.src} to rank {self.dst}, tag {spell(self.tag)}, index {self.number}"
+
+
+@dataclass
+class _Pair:
+    #: By side: 0 sends, and 1 receives.
+    ends: dict[int, tuple[Buffer, Stream]] = field(default_factory=dict)
+    installed: Installation | None = None
+
+
+class Pairs:
+    def __init__(
+        self,
+        referee: Referee,
+        loader: Loader,
+        ranks: tuple[int, ...],
+        title: str,
+        topology_of: Callable[[Sequence[int]], Topology],
+    ) -> None:
+        self._referee, self._loader, self._ranks, self._title = referee, loader, ranks, title
+        self._topology_of = topology_of
+        self._pairs: dict[_Key, _Pair] = {}
+
+    async def load(
+        self, buffer: Buffer, peer: int, tag: Hashable, index: int | None, main: Stream | None, *, sending: bool
+    ) -> Loaded:
+        side = int(not sending)
+        key = self._key(buffer, peer, tag, index, side)
+        pair, main = self._pairs.setdefault(key, _Pair()), self._loader.main_stream(main, buffer.rank)
+        pair.ends[side] = require_buffer(f"the buffer of a {_SIDES[side]}", buffer, main), main
+        try:
+            if len(pair.ends) == 2:
+                pair.installed = await self._install(key, pair)
+        except BaseException:
+            del pair.ends[side]
+            raise
+
+        def installation() -> Installation:
+            if pair.installed is None:
+                raise UsageError(f"no {_SIDES[1 - side]} is loaded in {self._title} for the {_SIDES[side]} of {key}")
+            return pair.installed
+
+        def release(loaded: Loaded) -> None:
+            if pair.installed:
+                self._loader.uninstall(pair.installed, loaded.tag)
+            pair.installed = None
+            del pair.ends[side]
+
+        return Loaded(f"{_SIDES[side]} of {key}", self._referee, installation, [side], release)
+
+    def _key(self, buffer: Buffer, peer: int, tag: Hashable, index: int | None, side: int) -> _Key:
+        if type(buffer) is not Buffer or buffer.rank not in self._ranks:
+            raise UsageError(f"a {_SIDES[side]} takes a buffer on a rank of {self._title}, not {buffer!r}")
+        other = self._ranks[member_number(("dst", "src")[side], peer, self._ranks, self._title)]
+        if other == buffer.rank:
+            raise UsageError(f"a {_SIDES[side]} on rank {other} needs another rank at its other end")
+        require_tag(tag)
+        src, dst = (other, buffer.rank) if side else (buffer.rank, other)
+        if index is not None and (not hasattr(index, "__index__") or index < 0):
+            raise UsageError(f"an index is a whole number from 0, not {index!r}")
+        for number in itertools.count() if index is None else [int(index)]:
+            key = _Key(tag, src, dst, number)
+            if key not in self._pairs or side not in self._pairs[key].ends:
+                return key
+        raise UsageError(f"{self._title} has the {_SIDES[side]} of {key} loaded already")
+
+    async def _install(self, key: _Key, pair: _Pair) -> Installation:
+        (sent, sender), (received, receiver) = pair.ends[0], pair.ends[1]
+        if (sent.count, sent.dtype) != (received.count, received.dtype):
+            raise UsageError(
+                f"{key}: the send has {sent.count} of {sent.dtype}, "
+                f"and the receive {received.count} of {received.dtype}"
+            )
+        ranks = key.src, key.dst
+        plan = await plan_job(
+            "send_recv", PlanOptions(topology=self._topology_of(ranks), count=sent.count, dtype=sent.dtype)
+        )
+        supplies = Supplies(main=[sender, receiver], inputs=[sent, None], outputs=[None, received])
+        return await self._loader.install(plan, self._title, ranks, str(key), supplies)

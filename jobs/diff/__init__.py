@@ -1,0 +1,1 @@
+"""diff: whether two targets are the same algorithm."""

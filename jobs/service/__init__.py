@@ -1,0 +1,1 @@
+"""The service's jobs: requests, admission, the queue, and the worker processes."""

@@ -1,0 +1,155 @@
+"""From a request's JSON to an action, its targets and its options. No string gets past as a path or as code."""
+
+import io
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ...devices.errors import UsageError, unknown
+from ...devices.lookup import PRESETS, parse_topology
+from ...devices.topology import Topology
+from ...ops.counts_file import WORDS, parse_counts
+from ...ops.formats import Document
+from ..options import Options
+from ..targets import built_in_names, is_built_in
+from .options import ACTIONS, AS_CONTENT, served_specs
+
+MAX_NESTING = 32
+MAX_NAME_CHARACTERS = 200
+MAX_TARGETS = 64
+
+_PRESET = re.compile(rf"\s*({'|'.join(PRESETS)})\s*(:\s*[-+]?\d{{1,20}}\s*)?", re.IGNORECASE | re.ASCII)
+_PYTHON = re.compile(r"^[ \t]*(async def |def |import |from [\w.]+ import |@rankloom)", re.MULTILINE)
+_CONTENT_FORM = 'send its content, as {"name": ..., "content": ...}'
+_NO_CODE = "the service runs no code; send what `rankloom export` makes of the executor"
+
+
+class TooMuch(UsageError):
+    """A request is past one of the service's limits."""
+
+
+class Submission(NamedTuple):
+    action: str
+    #: Built-in names and content. Only a sweep has more than one.
+    targets: list[str | Document]
+    options: Options
+
+
+def read_request(body: bytes) -> Submission:
+    given = _parsed(body)
+    if (action := given.pop("action", None)) is None:
+        raise UsageError(f"the request needs an action: {', '.join(ACTIONS)}")
+    if (action := _name("action", action).lower()) not in ACTIONS:
+        raise unknown("action", action, ACTIONS)
+    target = given.pop("targets" if action == "sweep" and "target" not in given else "target", None)
+    if target in (None, "", []):
+        raise UsageError('the request needs a target: a name such as all_reduce/ring, or {"name": ..., "content": ...}')
+    targets = target if action == "sweep" and isinstance(target, list) else [target]
+    if len(targets) > MAX_TARGETS:
+        raise TooMuch(f"{len(targets):,} targets are more than the limit of {MAX_TARGETS}")
+    return Submission(action, [_target(each) for each in targets], _options(action, given))
+
+
+def _parsed(body: bytes) -> dict[str, Any]:
+    too_deep = UsageError(f"the request is nested more deeply than the limit of {MAX_NESTING} levels")
+    try:
+        request = msgspec.json.decode(body.decode("utf-8-sig"))
+    except RecursionError:
+        raise too_deep from None
+    except (ValueError, msgspec.DecodeError) as error:
+        raise UsageError(f"the request is not JSON in UTF-8: {error}") from None
+    if not isinstance(request, dict):
+        raise UsageError('the request must be a JSON object, such as {"action": "check", "target": "all_reduce"}')
+    level: list[Any] = [request]
+    for _ in range(MAX_NESTING):
+        inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
+        if not (level := [item for item in inside if isinstance(item, dict | list)]):
+            return request
+    raise too_deep
+
+
+def _name(what: str, value: Any) -> str:
+    if not isinstance(value, str) or len(value) > MAX_NAME_CHARACTERS:
+        raise UsageError(f"{what}: expected a name of up to {MAX_NAME_CHARACTERS} characters, not {value!r:.60}")
+    return value.strip()
+
+
+def _content(what: str, value: Any) -> Document | None:
+    """`value` as a file's content, if it is plainly that and not a name. `what` is its name if it gives none."""
+    if isinstance(value, str):
+        stripped = value.lstrip("\ufeff").strip()
+        if not stripped.startswith(("<", "{", "[", "rankIdx")) and "\n" not in stripped and "\r" not in stripped:
+            return None
+        value = {"content": value}
+    if not isinstance(value, dict):
+        return None
+    if value.keys() & {"path", "file", "url"} or value.keys() <= {"name"}:
+        raise UsageError(f"{what}: the service opens no path; {_CONTENT_FORM}")
+    if "content" not in value:  # a JSON file, pasted in
+        value = {"content": value}
+    for key in sorted(value.keys() - {"name", "content"}):
+        raise unknown(f"key of {what}", _name(what, key), ("name", "content"))
+    text = value["content"]
+    if isinstance(text, dict | list):
+        text = msgspec.json.encode(text).decode()
+    if not isinstance(text, str):
+        raise UsageError(f"{what}: its content must be text, not {text!r}")
+    # As `read_text` would give it.
+    text = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    return Document(_name(f"{what}'s name", value.get("name") or what) or what, text)
+
+
+def _target(value: Any) -> str | Document:
+    if document := _content("target", value):
+        is_data = document.text.lstrip().startswith(("<", "{")) or "rankIdx" in document.text
+        if document.name.lower().endswith(".py") or (not is_data and _PYTHON.search(document.text)):
+            raise UsageError(f"target: {_NO_CODE}")
+        return document
+    if is_built_in(name := _name("target", value)):
+        return name
+    if re.search(r"\.py(:|$)", name, re.IGNORECASE):
+        raise UsageError(f"target {name!r}: {_NO_CODE}")
+    if re.search(r"[.\\:]|^[/~]|/.*/", name):
+        raise UsageError(f"target {name!r} is not built in, and the service opens no path; {_CONTENT_FORM}")
+    raise unknown("target", name, [each for each in built_in_names() if ("/" in each) == ("/" in name)])
+
+
+def _options(action: str, given: dict[str, Any]) -> Options:
+    served, specs = served_specs(action), ACTIONS[action].specs()
+    for name in sorted(given.keys() - served.keys()):
+        if name in specs or name in ("trace", "report"):
+            opens = name not in specs or specs[name][1].path
+            raise UsageError(f"{name}: " + ("the service opens no path" if opens else "the service does not take it"))
+        raise unknown(f"option of {action}", _name("option", name), served)
+    soc = None if given.get("soc") is None else _name("soc", given["soc"])
+    content = {name: given[name] for name in AS_CONTENT if given.get(name) is not None}
+    safe = {name: _topology(value, soc) if name == "topology" else _counts(value) for name, value in content.items()}
+    # The service's workers already use the cores.
+    alone = {"workers": 1} if "workers" in specs else {}
+    return ACTIONS[action].read(given | safe | alone)
+
+
+def _topology(value: Any, soc: str | None) -> str | Topology:
+    if isinstance(value, str) and _PRESET.fullmatch(value):
+        return value
+    if document := _content("topology", value):
+        return parse_topology(document.text, document.name, soc)
+    raise UsageError(
+        f"topology {_name('topology', value)!r} is none of {', '.join(f'{name}:N' for name in PRESETS)}, "
+        f"and the service opens no path; for a file, {_CONTENT_FORM}"
+    )
+
+
+def _counts(value: Any) -> Any:
+    if isinstance(value, list):
+        return value
+    if isinstance(value, str) and (word := value.strip().lower()) in WORDS:
+        return word
+    is_numbers = isinstance(value, str) and re.fullmatch(r"[\d\s,;]+", value)
+    if document := _content("counts", {"content": value} if is_numbers else value):
+        return parse_counts(document.text, document.name)
+    raise UsageError(
+        f"counts {_name('counts', value)!r} is none of {', '.join(WORDS)} or a list of numbers, "
+        f"and the service opens no path; for a file, {_CONTENT_FORM}"
+    )

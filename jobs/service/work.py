@@ -1,0 +1,83 @@
+"""What a worker process does with an order."""
+
+import html
+import json
+import traceback
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import trio
+
+from ...devices.errors import UsageError
+from ...devices.files import plain
+from ...devices.lookup import PRESETS
+from ..check import Progress, check_job
+from ..run import run_job
+from ..stress.job import stress_job
+from ..sweep.job import sweep_job
+from ..targets import built_in_names
+from .admission import admit
+from .messages import Finished, Order, Refused
+from .requests import Submission, TooMuch, read_request
+
+_MAX_MESSAGE_CHARACTERS = 2_000
+_MAX_TEXT_CHARACTERS = 2**16
+
+
+def warm_up(*, runs: bool) -> bytes:
+    """Load the compiled code, if this worker is to run jobs. Returns the built-in names, as JSON."""
+    for action in ("check", "run") if runs else ():
+        request = {"action": action, "target": "all_reduce/ring", "topology": "a3:4"}
+        trio.run(_result, read_request(json.dumps(request).encode()), lambda done, total: None).as_json()
+    return json.dumps({"targets": built_in_names(), "topologies": PRESETS}).encode()
+
+
+def obey(order: Order, body: bytes, progress: Progress) -> tuple[Finished | Refused, bytes]:
+    try:
+        submission = read_request(body)
+        if order.do == "admit":
+            admit(submission, order.limits)
+            return Finished(submission.action), b""
+        result = trio.run(_result, submission, progress)
+        if order.product:
+            _write(result, order)
+            return Finished(), b""
+        text = _shortened(str(result), _MAX_TEXT_CHARACTERS)
+        return Finished(submission.action, text), json.dumps(result.as_json(), separators=(",", ":")).encode()
+    except UsageError as error:
+        return _refused(str(error), "limit" if isinstance(error, TooMuch) else "request")
+    except MemoryError:
+        return _refused("it ran out of memory", "limit")
+    except Exception as error:
+        traceback.print_exc()
+        return _refused(f"a bug in Rankloom: {type(error).__name__}: {error}", "service")
+
+
+async def _result(submission: Submission, progress: Progress) -> Any:
+    action, targets, options = submission.action, submission.targets, cast(Any, submission.options)
+    if action == "run":
+        return await run_job(targets[0], options)
+    if action == "check":
+        return await check_job(targets[0], options, progress)
+    if action == "stress":
+        return await stress_job(targets[0], options, progress)
+    return await sweep_job(targets, options, progress)
+
+
+def _write(result: Any, order: Order) -> None:
+    if order.product == "trace":
+        result.write_trace(order.path)
+    elif hasattr(result, "write_report"):
+        result.write_report(order.path)
+    else:
+        head = '<!doctype html><html lang="en"><meta charset="utf-8"><title>Rankloom</title>'
+        Path(order.path).write_text(f"{head}<pre>{html.escape(plain(str(result)))}</pre></html>", encoding="utf-8")
+
+
+def _refused(message: str, cause: Literal["request", "limit", "service"]) -> tuple[Refused, bytes]:
+    return Refused(_shortened(message, _MAX_MESSAGE_CHARACTERS), cause), b""
+
+
+def _shortened(text: str, most: int) -> str:
+    """The middle is left out: it may quote a whole file, where the ends give the cause and the verdict."""
+    return plain(text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}")

@@ -1,0 +1,1 @@
+"""Runs spread over cores or a Dask cluster, for sweep and stress."""

@@ -1,0 +1,1 @@
+"""stress: one target under many seeds and faults."""

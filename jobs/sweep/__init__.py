@@ -1,0 +1,1 @@
+"""sweep: targets timed over a range of sizes."""

@@ -1,0 +1,224 @@
+"""sweep: times targets over a range of sizes, and names the winner at each."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from ...checks.wording import counted
+from ...devices.elements import element_type
+from ...devices.errors import Undecidable, Unsupported, UsageError
+from ...devices.lookup import load_topology
+from ...devices.units import format_size
+from ...ops.counts_file import read_counts
+from ...ops.executor import Executor
+from ...scheduler.cluster import NeedsData
+from ...scheduler.findings import Finding
+from ..calls import with_keywords
+from ..cases import Case, make_case, topology_of
+from ..check import Progress, check_case
+from ..options import RunOptions, ShapeOptions
+from ..results import RunResult
+from ..run import run_case
+from ..spread.job import spread
+from ..spread.results import Cause, causes_of, found_again, notes_of
+from ..summing import noted
+from ..targets import Choice, Target
+from .entrants import Entrant, entrants_of
+from .limit import limit_us
+from .options import SweepOptions
+from .results import Row, SweepResult, broken_names
+
+_SHARED_OUT = ("all_gather", "reduce_scatter", "all_to_all", "scatter", "gather")
+
+
+def bus_factor(collective: str, ranks: int) -> float:
+    """Bus bandwidth over algorithm bandwidth, as nccl-tests defines it. An uneven collective takes its even twin's."""
+    if collective == "all_reduce":
+        return 2 * (ranks - 1) / ranks
+    return (ranks - 1) / ranks if collective.startswith(_SHARED_OUT) else 1.0
+
+
+class _Measured(NamedTuple):
+    row: Row
+    causes: tuple[Cause, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Called with a row's number, it times that row."""
+
+    entrants: list[Entrant]
+    sizes_bytes: list[int]
+    options: SweepOptions
+
+    async def __call__(self, index: int) -> _Measured:
+        return (await self.measure(index))[0]
+
+    async def measure(self, index: int) -> tuple[_Measured, list[Finding]]:
+        number, place = divmod(index, len(self.sizes_bytes))
+        entrant, size_bytes = self.entrants[number], self.sizes_bytes[place]
+        found = entrant.found
+        params = found.bind(entrant.params) if isinstance(found, Executor) else {}
+        row = Row(
+            name=entrant.name,
+            target=entrant.target_name,
+            params={key: _as_data(params[key]) for key in entrant.params},
+            collective=found.collective.name,
+            size_bytes=size_bytes,
+        )
+        try:
+            case = self.case(entrant, size_bytes)
+            result = await self._run(case)
+            findings = result.findings or await self._check(entrant, case)
+        except Unsupported as why:
+            return _Measured(replace(row, status="skipped", reason=str(why))), []
+        except UsageError as error:
+            error.args = (f"{entrant.name} at {format_size(size_bytes)}: {error}",)
+            raise
+        row = _filled(row, case, result, findings)
+        if isinstance(found, Choice):
+            return _Measured(replace(row, algorithm=case.executor.name), causes_of(findings)), findings
+        return _Measured(row, causes_of(findings), notes_of(result)), findings
+
+    def case(self, entrant: Entrant, size_bytes: int) -> Case:
+        given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
+        options = ShapeOptions.read(given | {"size": size_bytes, "params": entrant.params or None})
+        found, ranks = entrant.found, load_topology(options.topology, options.soc).size
+        if isinstance(found, Executor) and found.ranks not in (None, ranks):
+            raise Unsupported(f"it is for {found.ranks} ranks, not {ranks}")
+        element = element_type(options.dtype or getattr(found, "defaults", {}).get("dtype", "fp32"))
+        if 0 < size_bytes < element.size_bytes * found.collective.size_factor(ranks):
+            raise Unsupported("less than one element for each part")
+        return make_case(entrant.target, found, options)
+
+    async def _run(self, case: Case) -> RunResult:
+        try:
+            return await run_case(case, RunOptions(data=self.options.data))
+        except NeedsData:
+            return await run_case(case, RunOptions(data=True))
+
+    async def _check(self, entrant: Entrant, case: Case) -> list[Finding]:
+        """Leaving out a wait saves time, and seldom shows in the timed run."""
+        if entrant.built_in or not self.options.check:
+            return []
+        try:
+            return (await check_case(dataclasses.replace(case, launches=None))).findings
+        except Undecidable as why:
+            raise Undecidable(f"{why}; --no-check times it unchecked") from None
+
+
+def _as_data(value: Any) -> Any:
+    return value if value is None or isinstance(value, int | float | str) else str(value)
+
+
+def _larger_buffer_bytes(case: Case) -> int:
+    shape, layout = case.shapes[0], case.executor.collective.layout
+    return max(max(layout(shape, rank)[:2]) for rank in range(shape.ranks)) * shape.element.size_bytes
+
+
+def _filled(row: Row, case: Case, result: RunResult, findings: list[Finding]) -> Row:
+    shape, used_bytes, time_us = case.shapes[0], _larger_buffer_bytes(case), result.time_us / result.launches
+    row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=used_bytes)
+    if findings:
+        return replace(row, status="failed", reason=", ".join(dict.fromkeys(each.kind for each in findings)))
+    if not time_us:
+        return replace(row, time_us=time_us)
+    algbw_gbps = used_bytes / time_us / 1000
+    row = replace(row, time_us=time_us, algbw_gbps=algbw_gbps)
+    if row.collective is None or (parts := case.executor.collective.claim(shape)) is None:
+        return row
+    least_us = limit_us(case.topology, parts, shape.element.size_bytes)
+    busbw_gbps = algbw_gbps * bus_factor(row.collective, shape.ranks)
+    return replace(row, busbw_gbps=busbw_gbps, limit_us=least_us, of_limit=least_us / time_us if least_us else None)
+
+
+def _with_winners(rows: list[Row]) -> list[Row]:
+    """Only targets of one collective compete. A tie goes to the first."""
+    broken = broken_names(rows)
+    best: dict[object, tuple[float, int]] = {}
+    for index, row in enumerate(rows):
+        if row.time_us is not None and row.name not in broken:
+            entry, contest = (row.time_us, index), (row.collective, row.size_bytes)
+            best[contest] = min(best.get(contest, entry), entry)
+    winners = {index for _, index in best.values()}
+    return [replace(row, winner=index in winners) for index, row in enumerate(rows)]
+
+
+async def _findings(grid: _Grid, outcomes: list[_Measured]) -> list[Finding]:
+    """Each distinct failure of each target, at its smallest size."""
+    places: dict[tuple[str, Cause], list[int]] = {}
+    for index, (row, causes, _) in enumerate(outcomes):
+        for cause in causes:
+            places.setdefault((row.target, cause), []).append(index)
+    findings = []
+    for (_, cause), indexes in places.items():
+        row, (_, again) = outcomes[indexes[0]].row, await grid.measure(indexes[0])
+        where = f"{row.name} at {format_size(row.size_bytes)}"
+        findings.append(noted(found_again(cause, again, where), f"first in {where}; in {counted(len(indexes), 'row')}"))
+    return findings
+
+
+def _notes(entrants: list[Entrant], rows: list[Row], options: SweepOptions) -> list[str]:
+    notes = [f"{name} is broken, so it wins nowhere" for name in broken_names(rows)]
+    if not options.check and not all(each.built_in for each in entrants):
+        notes.append("not checked: a race that the timed runs did not show would go unseen")
+    if skipped := sum(row.status == "skipped" for row in rows):
+        notes.append(f"{counted(skipped, 'row')} of {len(rows):,} skipped")
+    return notes
+
+
+def _targets_notes(outcomes: list[_Measured]) -> list[str]:
+    """What `run` says of a target at every size, such as what was not checked."""
+    common: dict[str, list[str]] = {}
+    for row, _, notes in outcomes:
+        if row.status != "skipped":
+            common[row.target] = [note for note in common.get(row.target, notes) if note in notes]
+    return [f"{target}: {note}" for target, notes in common.items() for note in notes]
+
+
+def _grid_of(targets: Target | Sequence[Target], options: SweepOptions) -> tuple[_Grid, _Grid]:
+    """The grid as the caller spelt it, for commands that replay; and with its files read, once and for all workers."""
+    entrants = entrants_of(targets, options)
+    if options.topology is None:
+        # An imported program has a size of its own, which the other targets then take.
+        leader = next((each.found for each in entrants if getattr(each.found, "ranks", None)), entrants[0].found)
+        options = dataclasses.replace(options, topology=topology_of(leader, options, False)[0])
+    topology, counts = load_topology(options.topology, options.soc), read_counts(options.counts)
+    loaded = dataclasses.replace(options, topology=topology, counts=None if options.counts is None else counts)
+    sizes_bytes = options.sizes_bytes()
+    options.require_agreement(counts)
+    if not isinstance(counts, str):
+        sizes_bytes = [_larger_buffer_bytes(_Grid(entrants, [], loaded).case(entrants[0], 0))]
+    return _Grid(entrants, sizes_bytes, options), _Grid(entrants, sizes_bytes, loaded)
+
+
+async def sweep_job(
+    targets: Target | Sequence[Target], options: SweepOptions, progress: Progress | None = None
+) -> SweepResult:
+    spelt, grid = _grid_of(targets, options)
+    entrants, sizes_bytes, topology = grid.entrants, grid.sizes_bytes, grid.options.topology
+    run_bytes = 2 * sizes_bytes[-1] * topology.size * options.data
+    outcomes = await spread(grid, len(entrants) * len(sizes_bytes), options, progress, run_bytes=run_bytes)
+    rows = _with_winners([each.row for each in outcomes])
+    span = [format_size(sizes_bytes[0]), format_size(sizes_bytes[-1])]
+    if all(row.status == "skipped" for row in rows):
+        raise Unsupported(f"nothing could be timed; {rows[-1].name} at {span[-1]}: {rows[-1].reason}")
+    subject = entrants[0].name if len(entrants) == 1 else counted(len(entrants), "target")
+    return SweepResult(
+        target=f"{subject} on {topology.name}, {' to '.join(dict.fromkeys(span))}",
+        findings=await _findings(spelt, outcomes),
+        ranks=topology.size,
+        notes=[*_notes(entrants, rows, options), *_targets_notes(outcomes)],
+        topology=topology.name,
+        sizes_bytes=sizes_bytes,
+        rows=rows,
+    )
+
+
+sweep, sweep_sync = with_keywords(
+    "sweep", sweep_job, SweepOptions, "Time a target, or a list of them, over a range of sizes."
+)

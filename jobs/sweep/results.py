@@ -1,0 +1,134 @@
+"""What `sweep` returns."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from ...devices.files import PathLike
+from ...devices.units import format_size
+from ..spread.results import SpreadResult, aligned
+
+
+class Row(msgspec.Struct, frozen=True, kw_only=True):
+    """One target, with one set of parameters, at one size. A row that was skipped or that failed has no time."""
+
+    #: The target and its parameters, as the tables show them.
+    name: str
+    target: str
+    params: dict[str, Any]
+    collective: str | None
+    #: The size that was asked for, and that size rounded down to whole elements.
+    size_bytes: int
+    used_bytes: int | None = None
+    count: int | None = None
+    dtype: str | None = None
+    #: The algorithm that ran, where the target leaves the choice to Rankloom.
+    algorithm: str | None = None
+    status: Literal["ok", "skipped", "failed"] = "ok"
+    reason: str | None = None
+    time_us: float | None = None
+    algbw_gbps: float | None = None
+    busbw_gbps: float | None = None
+    #: The least time that the links allow, and that over `time_us`.
+    limit_us: float | None = None
+    of_limit: float | None = None
+    winner: bool = False
+
+
+def broken_names(rows: Iterable[Row]) -> dict[str, None]:
+    """The targets that fail at some size, in order. They win at none."""
+    return dict.fromkeys(row.name for row in rows if row.status == "failed")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SweepResult(SpreadResult):
+    topology: str
+    sizes_bytes: list[int]
+    #: By target, then by size.
+    rows: list[Row]
+
+    @property
+    def winners(self) -> list[Row]:
+        """The fastest sound target at each size, for each collective."""
+        return sorted((row for row in self.rows if row.winner), key=lambda row: (row.collective or "", row.size_bytes))
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"winners": msgspec.to_builtins(self.winners)}
+
+    def by_name(self) -> dict[str, list[Row]]:
+        return {name: list(rows) for name, rows in itertools.groupby(self.rows, lambda row: row.name)}
+
+    def write_csv(self, path: PathLike) -> None:
+        """Write the rows, for a spreadsheet."""
+        from .files import write_csv
+
+        write_csv(path, self.rows)
+
+    def write_plot(self, path: PathLike) -> None:
+        """Draw time and bus bandwidth against size, as PNG, SVG or PDF. Needs the extra `plot`."""
+        from .files import write_plot
+
+        write_plot(path, self.target, self.by_name())
+
+    def write_report(self, path: PathLike) -> None:
+        """Write one self-contained HTML page."""
+        from ...traces.report import Point, write_sweep_report
+
+        # A broken target can be the fastest, and must not look so.
+        broken, series = broken_names(self.rows), dict[str, list[Point]]()
+        wins = set(map(id, self._contested()))
+        for row in self.rows:
+            if row.time_us is not None and row.name not in broken:
+                point = Point(row.size_bytes, row.time_us, row.busbw_gbps, row.of_limit, id(row) in wins)
+                series.setdefault(row.name, []).append(point)
+        summary = [*self.summary(), *(line for finding in self.findings for line in str(finding).splitlines())]
+        write_sweep_report(path, title=self.target, summary=summary, series=series)
+
+    def _contested(self) -> list[Row]:
+        """The winners that had a rival."""
+        entered = Counter(rows[0].collective for rows in self.by_name().values())
+        return [row for row in self.winners if entered[row.collective] > 1]
+
+    def _details(self) -> list[str]:
+        lines = []
+        for name, group in itertools.groupby(self._contested(), lambda row: row.name):
+            sizes = [format_size(row.size_bytes) for row in group]
+            lines.append(f"{name} wins " + (f"from {sizes[0]} to {sizes[-1]}" if sizes[1:] else f"at {sizes[0]}"))
+        return lines
+
+    def _tables(self) -> list[list[str]]:
+        named = self.by_name()
+        tables = [[*aligned([[f"# {name}"]], "<"), *_timings(rows)] for name, rows in named.items()]
+        return tables + ([["# winners", *self._contest()]] if self._contested() else [])
+
+    def _contest(self) -> list[str]:
+        failed = broken_names(self.rows)
+        rivals: dict[object, list[Row]] = {}
+        for row in sorted(self.rows, key=lambda row: row.time_us or 0):
+            if row.status == "ok" and not row.winner and row.name not in failed:
+                rivals.setdefault((row.collective, row.size_bytes), []).append(row)
+        lines = [["size", "winner", "time (us)", "of limit", "runner-up", "slower by"]]
+        for row in self._contested():
+            second = next(iter(rivals.get((row.collective, row.size_bytes), ())), None)
+            gap = f"{(second.time_us or 0) / row.time_us - 1:.1%}" if second and row.time_us else ""
+            figures = _figure(row.time_us, ".2f"), _figure(row.of_limit, ".1%")
+            lines.append([format_size(row.size_bytes), row.name, *figures, second.name if second else "", gap])
+        return aligned(lines, "><>><>")
+
+
+def _figure(number: float | None, form: str) -> str:
+    return "-" if number is None else format(number, form)
+
+
+def _timings(rows: list[Row]) -> list[str]:
+    lines = [["size (B)", "count", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "of limit", ""]]
+    for row in rows:
+        size = str(row.size_bytes if row.used_bytes is None else row.used_bytes)
+        figures = (_figure(each, ".2f") for each in (row.time_us, row.algbw_gbps, row.busbw_gbps))
+        remark = row.algorithm or "" if row.status == "ok" else f"{row.status}: {row.reason}"
+        lines.append([size, _figure(row.count, "d"), *figures, _figure(row.of_limit, ".1%"), remark])
+    return aligned(lines, ">>>>>><")
