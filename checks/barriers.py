@@ -1,11 +1,14 @@
 """A barrier's claim is about order, not data: no rank's launch ends before every rank's has begun."""
 
+import bisect
+
 import numpy as np
 
 from ..scheduler.execution import Execution
 from ..scheduler.findings import Finding
-from ..scheduler.rows import NONE
+from ..scheduler.rows import NONE, Kind, Records
 from ..scheduler.table import Launch
+from .graph import Graph
 from .verdict import happens_before
 
 _PAIRS_AT_ONCE = 2**20
@@ -22,11 +25,31 @@ def hold_barriers(execution: Execution, findings: list[Finding]) -> list[Finding
     graph = happens_before(execution)[0]
     for launches in barriers.values():
         begins, ends = np.array([(launch.begin, launch.end) for launch in launches]).T
+        if _has_hub(execution, graph, begins, ends):
+            continue
         for some in np.array_split(begins, len(begins) ** 2 // _PAIRS_AT_ONCE + 1):
             early, late = np.repeat(some, len(ends)), np.tile(ends, len(some))
             for pair in np.flatnonzero(~graph.ordered(early, late))[:1]:
                 return [_too_soon(execution, int(early[pair]), int(late[pair]))]
     return findings
+
+
+def _has_hub(execution: Execution, graph: Graph, begins: Records, ends: Records) -> bool:
+    """Whether one task follows every begin and precedes every end, as a tree's root does. It stands for all pairs."""
+    steps, task, chain = execution.steps, int(ends[0]), []
+    last_begin = steps["position"][begins].max()
+    while task != NONE and steps["position"][task] >= last_begin:
+        chain.append(task)
+        task = int(steps["cause" if execution.kind(task) == Kind.WAIT else "previous"][task])
+
+    def misses_a_begin(task: int) -> bool:
+        return not graph.ordered(begins, np.full(len(begins), task)).all()
+
+    following = bisect.bisect(chain, False, key=misses_a_begin)
+    if not following:
+        return False
+    hub = chain[following - 1]
+    return not misses_a_begin(hub) and bool(graph.ordered(np.full(len(ends), hub), ends).all())
 
 
 def _too_soon(execution: Execution, begin: int, end: int) -> Finding:
