@@ -32,8 +32,10 @@ def additions(execution: Execution) -> list[Sum]:
         launch = execution.launches[member]
         if launch.number == first:
             output = launch.output
-            start = (address - output.address) // output.item_bytes
-            stop, order = start + size_bytes // output.item_bytes, _spell(execution, story.nodes, node, spelt)
+            start, stop = ((end - output.address) // output.item_bytes for end in (address, address + size_bytes))
+            if start == stop:  # an element that came in several pieces counts with its last
+                continue
+            order = _spell(execution, story.nodes, node, spelt)
             if sums and (sums[-1].rank, sums[-1].stop, sums[-1].order) == (output.rank, start, order):
                 start = sums.pop().start
             sums.append(Sum(output.rank, start, stop, order))

@@ -11,11 +11,12 @@ from ..scheduler.rows import NONE, Records
 from ..scheduler.table import Action, Launch
 from .cells import Cells
 from .claims import Operation
-from .ledger import ALL_ZERO, CELL, COUNTS, EVERY_RANK, NODE, PART, PIECE, Ledger
+from .ledger import ALL_ZERO, CELL, COUNTS, EVERY_RANK, FRAME, NODE, PART, PIECE, Ledger
 from .provenance import MEMBER, VERDICT, Job, Work, follow
 
 _MAX_PIECES = 2**27
 _ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES], np.int64)
+_IS_FLOAT = np.array([element.is_float for element in ELEMENT_TYPES], bool)
 
 
 class Audit(NamedTuple):
@@ -43,7 +44,6 @@ def audit(execution: Execution, cells: Cells, *, history: bool = False, keep_all
         parts,
         np.array([region.zeroed for region in table.regions], bool),
         np.array([_neutral_under(action) for action in table.actions], np.int64).reshape(-1, 2),
-        _ITEM_BYTES,
         history,
         keep_all,
     )
@@ -51,7 +51,8 @@ def audit(execution: Execution, cells: Cells, *, history: bool = False, keep_all
     room = len(cells.accesses) + len(cells.edges) + 2 * len(launches) + 64
     while True:
         contents = np.empty(len(cells.edges) - 1, CELL), np.empty(2 * room, PIECE)
-        ledger = Ledger(np.zeros(1, COUNTS), cells.edges, *contents, np.empty(room, NODE))
+        trees = np.empty(room, NODE), np.empty(room, FRAME)
+        ledger = Ledger(np.zeros(1, COUNTS), cells.edges, *contents, *trees, _ITEM_BYTES, _IS_FLOAT)
         left, right, result = (np.empty(room, PIECE) for _ in range(3))
         seen = np.zeros(members["size"].max(), np.int64)
         work = Work(left, right, result, seen, np.empty(room if keep_all else len(launches), VERDICT))

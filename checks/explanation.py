@@ -102,7 +102,7 @@ class Explanation:
             return Fault("input", "was changed", help, last)
         if strays := [leaf for leaf in self.leaves if self._giver(leaf) is None]:
             return self._stray(strays)
-        return self._wrong_reduction() or self._torn() or self._doubled() or self._missing()
+        return self._wrong_reduction() or self._torn() or self._doubled() or self._stitched() or self._missing()
 
     def _absent(self) -> set[int]:
         return self.wanted - {self._giver(leaf) for leaf in self.leaves}
@@ -208,6 +208,13 @@ class Explanation:
         says = f"has the contribution of {self._ranks(doubled)} twice{lacks}"
         task = min(meetings, key=lambda task: self.execution.steps[task]["position"])
         return Fault("doubled", says, "this task adds what its destination holds already", task)
+
+    def _stitched(self) -> Fault | None:
+        if self._absent():
+            return None
+        says = "is stitched from the bytes of two reductions that can round differently"
+        help = "this task gives only some of the bytes; take all of an element from one result"
+        return Fault("stitched", says, help, self._task(self.root), certain=False)
 
     def _missing(self) -> Fault:
         absent = self._absent()

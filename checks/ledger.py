@@ -16,6 +16,7 @@ from ..scheduler.rows import NONE, Records
 EVERY_RANK = -1
 #: A further bit of a constant's `right`: its bytes are zero, so it leaves a sum of any type unchanged.
 ALL_ZERO = 1 << 4
+SUM, FIRST_IDEMPOTENT_OP = 0, 2  # the latter are max and min
 
 
 class Made(enum.IntEnum):
@@ -44,6 +45,8 @@ NODE = np.dtype(
 )
 PIECE = np.dtype([("size", "i8"), ("at", "i8"), ("node", "i4")], align=True)
 CELL = np.dtype([("first", "i4"), ("count", "i4"), ("room", "i4")], align=True)
+#: A reduce on the way down a tree: how many of its sides have been entered, and the sum of their digests.
+FRAME = np.dtype([("at", "i8"), ("digest", "u8"), ("node", "i4"), ("sides", "i4")], align=True)
 #: `full` is set when an array is too small; from then on the ledger's contents mean nothing.
 COUNTS = np.dtype([(name, "i8") for name in ("nodes", "pieces", "visit", "verdicts", "full")], align=True)
 
@@ -54,6 +57,19 @@ class Ledger(NamedTuple):
     cells: Records
     pieces: Records
     nodes: Records
+    #: As many as there are nodes.
+    frames: Records
+    #: For each element type.
+    item_bytes: Records
+    is_float: Records
+
+
+@inline
+def original(ledger: Ledger, node: int) -> int:
+    """What a node is a copy of, or else itself."""
+    while ledger.nodes[node].made == Made.COPY:
+        node = ledger.nodes[node].left
+    return node
 
 
 @inline

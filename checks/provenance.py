@@ -8,7 +8,23 @@ from ..scheduler.compiled import apart, inline, kernel, prefetch_task
 from ..scheduler.rows import LAST_MOVE, NONE, OFFSET_BITS, Kind, Mode, Option, Record, Records
 from ..scheduler.state import Mark, Outcome
 from .cutting import is_reduce
-from .ledger import ALL_ZERO, EVERY_RANK, POISON_NODE, ZERO_NODE, Ledger, Made, append, gather, label, new_node, scatter
+from .ledger import (
+    ALL_ZERO,
+    EVERY_RANK,
+    FIRST_IDEMPOTENT_OP,
+    POISON_NODE,
+    SUM,
+    ZERO_NODE,
+    Ledger,
+    Made,
+    append,
+    gather,
+    label,
+    new_node,
+    original,
+    scatter,
+)
+from .stitching import carries_on, order_matters, rejoin
 
 #: A launch. Each buffer is a range of cells, and each of `shared` and `own` a range of its claim's parts.
 MEMBER = np.dtype(
@@ -24,7 +40,6 @@ VERDICT = np.dtype(
     [(name, "i8") for name in ("member", "address", "size", "node", "at", "source", "offset", "right", "is_input")],
     align=True,
 )
-_SUM, _FIRST_IDEMPOTENT_OP = 0, 2  # the latter are max and min
 
 
 class Job(NamedTuple):
@@ -40,8 +55,6 @@ class Job(NamedTuple):
     #: For each region, whether it starts as zeros; for each action, its value's `right` and `right_at` as a constant.
     zeroed: Records
     neutral: Records
-    #: For each element type.
-    item_bytes: Records
     #: Keep copies as nodes, and keep a verdict on every reduced range instead of on each launch's first wrong one.
     history: bool
     keep_all: bool
@@ -57,14 +70,31 @@ class Work(NamedTuple):
 
 @inline
 def _is_neutral(ledger: Ledger, number: int, row: Record, whole: bool) -> bool:
-    while ledger.nodes[number].made == Made.COPY:
-        number = ledger.nodes[number].left
-    node = ledger.nodes[number]
+    node = ledger.nodes[original(ledger, number)]
     if node.made != Made.CONSTANT:
         return False
-    if row.op == _SUM and node.right & ALL_ZERO:
+    if row.op == SUM and node.right & ALL_ZERO:
         return True
     return bool(whole and node.right_at == row.element and node.right >> row.op & 1)
+
+
+@inline
+def _survives(ledger: Ledger, job: Job, number: int, row: Record) -> bool:
+    """Whether a value is the same after a reduce with a neutral one. Other types, seen as floats, can be -0 or NaN."""
+    if not ledger.is_float[row.element]:
+        return True
+    node = ledger.nodes[original(ledger, number)]
+    if node.made == Made.INPUT:
+        return bool(job.members[node.right].element == row.element)
+    if node.made == Made.REDUCE:
+        return bool(job.rows[node.task].element == row.element)
+    return bool(node.made != Made.CONSTANT or node.right & ALL_ZERO or node.right_at == row.element)
+
+
+@inline
+def _yields(ledger: Ledger, job: Job, row: Record, number: int, whole: bool, other: int) -> bool:
+    """Whether a reduce of two values gives just the other."""
+    return _is_neutral(ledger, number, row, whole) and _survives(ledger, job, other, row)
 
 
 @inline
@@ -72,10 +102,15 @@ def _combine(ledger: Ledger, work: Work, job: Job, task: int, size: int) -> None
     """Pair the left and right runs byte by byte into the result."""
     row = job.rows[task]
     count = left = right = left_used = right_used = 0
-    corrupt, mask = job.steps[task].marks & Mark.CORRUPT != 0, job.item_bytes[row.element] - 1
+    corrupt, mask = job.steps[task].marks & Mark.CORRUPT != 0, ledger.item_bytes[row.element] - 1
     while size and not ledger.counts[0].full:
         one, other = work.left[left], work.right[right]
         step = min(one.size - left_used, other.size - right_used)
+        if step <= mask and not size & mask and is_reduce(row.kind):
+            left, left_used = rejoin(ledger, job.rows, work.left, left, left_used, mask + 1)
+            right, right_used = rejoin(ledger, job.rows, work.right, right, right_used, mask + 1)
+            one, other = work.left[left], work.right[right]
+            step = min(one.size - left_used, other.size - right_used)
         node, at, other_at = int(one.node), one.at + left_used, other.at + right_used
         # A step is whole elements, or else stays within one.
         whole, rest_of_element = not size & mask and step > mask, ((size - 1) & mask) + 1
@@ -85,9 +120,9 @@ def _combine(ledger: Ledger, work: Work, job: Job, task: int, size: int) -> None
         elif not is_reduce(row.kind):
             if job.history:
                 node = new_node(ledger, Made.COPY, task, node, 0, other.node, other_at - at)
-        elif whole and not other_at & mask and _is_neutral(ledger, node, row, not at & mask):
+        elif whole and not other_at & mask and _yields(ledger, job, row, node, not at & mask, other.node):
             node, at = other.node, other_at
-        elif not (whole and not at & mask and _is_neutral(ledger, other.node, row, not other_at & mask)):
+        elif not (whole and not at & mask and _yields(ledger, job, row, other.node, not other_at & mask, node)):
             node = new_node(ledger, Made.REDUCE, task, node, at, other.node, other_at)
             ledger.nodes[node].torn, at = not whole or (at | other_at) & mask != 0, 0
         count = append(ledger, work.result, count, step, node, at)
@@ -189,7 +224,7 @@ def _holds(ledger: Ledger, work: Work, job: Job, member: Record, root: int, at: 
                 if node.torn or job.rows[node.task].op != member.op or job.rows[node.task].element != member.element:
                     return False
                 stack[depth].node, stack[depth].at, depth = node.right, node.right_at + here, depth + 1
-        if again and member.op < _FIRST_IDEMPOTENT_OP:
+        if again and member.op < FIRST_IDEMPOTENT_OP:
             return False
     if source == EVERY_RANK and found == member.size:
         top.sound_for, top.sound_at = member.operation, at - offset
@@ -214,6 +249,11 @@ def _judge(ledger: Ledger, work: Work, job: Job, number: int, cells: Records, pa
             piece = work.left[place]
             size, at = min(end, passed + piece.size) - start, piece.at + start - passed
             right = _holds(ledger, work, job, member, piece.node, at, source, start + shift)
+            rest_of_element = -start & (member.item_bytes - 1)
+            # Two trees can each be right and round differently. Some bytes of each are then neither's value.
+            stitched = rest_of_element and source == EVERY_RANK and order_matters(ledger, member.element, member.op)
+            if right and stitched and not carries_on(ledger, job.rows, work.left, place):
+                right, size = False, min(size, rest_of_element)
             first_wrong = not right and not member.wrong_bytes
             keep = source == EVERY_RANK if job.keep_all else first_wrong
             if keep:

@@ -50,7 +50,7 @@ def happens_before(execution: Execution) -> tuple[Graph, NotifyOrder, list[Findi
         graph.add(*events.edges)
         hanging = order_flags(execution, graph)
         if events.confirm(graph):
-            return graph, notifies, hanging + events.stranded()
+            return graph, notifies, hanging + events.stranded(graph)
 
 
 def _in_this_order(finding: Finding) -> Finding:

@@ -1,11 +1,14 @@
 """`check` against a walk of every interleaving."""
 
+import os
 from collections import Counter
 
 import pytest
-from toy import as_executor, kinds_by_brute_force, random_program
+from toy import as_executor, kinds_by_brute_force, random_event_program, random_program
 
 import rankloom
+
+PROGRAMS = int(os.environ.get("RANKLOOM_PROOF_PROGRAMS", "500"))
 
 
 def shape(streams):
@@ -47,3 +50,42 @@ async def test_a_run_reports_only_what_some_interleaving_shows():
         streams = random_program(seed)
         result = await rankloom.run(as_executor(streams), seed=seed, data=False, **shape(streams))
         assert {finding.kind for finding in result.findings} <= kinds_by_brute_force(streams, 1), f"seed {seed}"
+
+
+async def test_check_agrees_with_every_interleaving_of_events():
+    verdicts = Counter()
+    for seed in range(PROGRAMS):
+        streams = random_event_program(seed)
+        launches = 2 if seed % 3 == 0 and len(streams) < 4 else 1
+        truth = kinds_by_brute_force(streams, launches)
+        try:
+            report = await rankloom.check(as_executor(streams), launches=launches, **shape(streams))
+        except rankloom.Undecidable:
+            verdicts["refused"] += 1
+            continue
+        found = {finding.kind for finding in report.findings}
+        assert found <= truth, f"seed {seed}: false alarm"
+        assert bool(found) == bool(truth), f"seed {seed}: missed {truth}"
+        verdicts.update(found or ["ok"])
+    assert min(verdicts[kind] for kind in ("ok", "race", "deadlock")) > PROGRAMS // 10, verdicts
+    assert verdicts["refused"] <= PROGRAMS // 50, verdicts
+
+
+@pytest.mark.parametrize("mutual", [True, False])
+async def test_waits_that_can_miss_a_record_and_rely_on_each_other_for_the_next(mutual):
+    """Rank 0 records two events and resets them. After that, each waiter records the other's event."""
+    resets = [("reset", "e"), ("reset", "f"), ("record", 1, "reset"), ("record", 2, "reset")]
+    streams = {
+        (0, 0): [("complete", "e"), ("complete", "f"), ("await", "pause"), *resets],
+        (1, 0): [("await", "e"), ("wait", "reset"), ("complete", "f")],
+        (2, 0): [("await", "f"), ("wait", "reset"), ("complete", "e")],
+        (3, 0): [("complete", "pause")],
+    }
+    if mutual:
+        assert kinds_by_brute_force(streams, 1) == {"deadlock"}
+        with pytest.raises(rankloom.Undecidable, match="miss its record"):
+            await rankloom.check(as_executor(streams), launches=1, **shape(streams))
+    else:
+        streams[0, 0].append(("complete", "e"))
+        assert not kinds_by_brute_force(streams, 1)
+        assert (await rankloom.check(as_executor(streams), launches=1, **shape(streams))).ok
