@@ -1,4 +1,4 @@
-"""Events under `check`: what a wait follows in every interleaving, and whether a reset can strand it.
+"""Events under `check`: what a wait follows in every interleaving.
 
 Each wait is first taken to follow the record that completed its event in this run. Edges that the graph does not
 bear out are weakened, and the graph is built again, until all that are left hold.
@@ -14,16 +14,12 @@ from ..scheduler.findings import Finding
 from ..scheduler.handles import Event
 from ..scheduler.rows import NONE, Kind, Records
 from ..scheduler.state import Mark
-from .causes import once_each
 from .flag_history import completed
 from .graph import Graph
 from .refusal import refuse
+from .stranding import Release, Stranding
 
 _MAX_QUESTIONS = 4_000_000
-_MAY_HANG = (
-    "a reset can make this wait miss its record, and the next record is behind a wait that can hang too, "
-    "so check cannot decide whether it ends; reset the event only after every wait for it has passed"
-)
 
 
 class EventOrder:
@@ -35,9 +31,7 @@ class EventOrder:
         self._follows: dict[int, list[int]] = {}
         self._between: dict[int, list[int]] = {}
         self._questions = 0
-        self._stranded: list[tuple[int, int]] = []
-        #: For each doubtful wait: its records, and a row for the start and each reset that says which come after it.
-        self._releasers: dict[int, tuple[Records, Records]] = {}
+        self._releases: dict[int, Release] = {}
         if any(type(signal) is Event for signal in execution.table.signals):
             self._read()
 
@@ -69,7 +63,7 @@ class EventOrder:
 
     def confirm(self, graph: Graph) -> bool:
         """Whether every edge holds. If not, some have been weakened."""
-        before, self._stranded, self._releasers, self._questions = dict(self._follows), [], {}, 0
+        before, self._releases, self._questions = dict(self._follows), {}, 0
         doubtful = self._doubtful(graph)
         refs = self._execution.rows["ref"]
         for wait in doubtful:
@@ -106,8 +100,7 @@ class EventOrder:
         if self._follows[wait]:
             self._follows[wait] = first or self._before_all(graph, wait, updates[possible])
         later = precedes[is_reset][:, ~is_reset]
-        self._stranded += [(wait, int(reset)) for reset in updates[is_reset][~later.any(axis=1)][:1]]
-        self._releasers[wait] = updates[~is_reset], np.vstack((np.ones(later.shape[1], bool), later))
+        self._releases[wait] = Release(updates[~is_reset], possible[~is_reset], updates[is_reset], later)
 
     @functools.cached_property
     def _by_stream(self) -> tuple[Records, Records]:
@@ -128,54 +121,5 @@ class EventOrder:
             low[open_[precedes]], high[open_[~precedes]] = middle[precedes] + 1, middle[~precedes]
         return [int(task) for task in tasks[low[low > bounds[:-1]] - 1]]
 
-    def _is_released(self, wait: int, sure: Records) -> bool:
-        """Whether the event ends up complete, given which of the wait's records are sure to run."""
-        return bool(self._releasers[wait][1][:, sure].any(axis=1).all())
-
-    def _require_release(self, graph: Graph) -> None:
-        """A wait that misses one record needs the next, which may itself be behind a wait that has missed one.
-
-        A record is sure to run if it ran before every wait that may yet hang, or if it follows none of them.
-        """
-        execution, positions = self._execution, self._execution.steps["position"]
-        exposed = {
-            wait
-            for wait, (records, _) in self._releasers.items()
-            if not self._is_released(wait, positions[records] < positions[wait])
-        }
-        if not exposed:
-            return
-        # These have no one task that they wait for, so the graph does not show all that can hold them up.
-        loose = {*self._releasers, *completed(execution, execution.order, Kind.WAIT_FLAG, Kind.WAIT_FLAG).tolist()}
-        while exposed:
-            first = min(exposed, key=positions.__getitem__)
-            loose = {wait for wait in loose if positions[wait] >= positions[first]}
-            released = set()
-            for wait in sorted(loose & self._releasers.keys(), key=positions.__getitem__):
-                records, blockers = self._releasers[wait][0], np.array(list(loose))
-                self._budget(wait, len(records) * len(blockers))
-                behind = graph.ordered(np.tile(blockers, len(records)), records.repeat(len(blockers)))
-                if self._is_released(wait, ~behind.reshape(len(records), len(blockers)).any(axis=1)):
-                    released.add(wait)
-                    loose.remove(wait)
-            if not released:
-                refuse(execution, first, _MAY_HANG)
-            exposed -= released
-
     def stranded(self, graph: Graph) -> list[Finding]:
-        execution = self._execution
-        if execution.finished and not self._stranded:
-            self._require_release(graph)
-
-        def describe(case: tuple[int, int]) -> Finding:
-            wait, reset = case
-            record = int(execution.steps[wait]["cause"])
-            return execution.finding(
-                "deadlock",
-                f"a reset of {execution.signal(wait)} can come between its record and this wait, which then never ends",
-                [wait, reset, record],
-                holds=[(wait, reset), (reset, record)],
-                help="reset the event only after every wait for it has passed, or before it is recorded",
-            )
-
-        return once_each(execution, self._stranded, describe)
+        return Stranding(self._execution, graph, self._releases, self._budget).findings()

@@ -89,3 +89,14 @@ async def test_waits_that_can_miss_a_record_and_rely_on_each_other_for_the_next(
         streams[0, 0].append(("complete", "e"))
         assert not kinds_by_brute_force(streams, 1)
         assert (await rankloom.check(as_executor(streams), launches=1, **shape(streams))).ok
+
+
+async def test_a_record_that_follows_the_reset_whenever_the_wait_is_stuck_is_no_deadlock():
+    streams = {
+        (0, 0): [("complete", "e"), ("await", "f"), ("complete", "e")],
+        (1, 0): [("complete", "e"), ("await", "e"), ("complete", "f"), ("later",)],
+        (1, 1): [("reset", "e"), ("complete", "f"), ("synchronize",)],
+    }
+    assert not kinds_by_brute_force(streams, 1)
+    with pytest.raises(rankloom.Undecidable, match="miss its record"):
+        await rankloom.check(as_executor(streams), launches=1, **shape(streams))

@@ -67,6 +67,7 @@ def random_event_program(seed):
     events, complete, names, resets = "efg"[: chance.randint(1, 3)], [], list(streams), []
     mix = {"complete": 4, "await": 4, "reset": chance.choice((0, 1, 3)), "move": chance.choice((0, 2, 2))}
     mix |= {kind: chance.choice((0, 0, 2)) for kind in ("record", "blocking", "synchronize")}
+    mix["relay"] = chance.choice((0, 0, 1))
     moves = chance.choice((["copy"], ["copy", "reduce", "atomic"], ["atomic"]))
     for number, kind in enumerate(chance.choices(list(mix), list(mix.values()), k=chance.randint(5, 16))):
         one, other = chance.sample(names, 2)
@@ -84,6 +85,8 @@ def random_event_program(seed):
             streams[one].append((*move, chance.choice(("sum", "sum", "max"))) if move[0] == "atomic" else move)
         elif kind == "synchronize":
             _synchronize(streams, one)
+        elif kind == "relay":
+            _relay(chance, streams, number)
         else:
             name = number if chance.random() < 0.7 else "shared"
             streams[one].append((kind, other[0], name))
@@ -99,6 +102,15 @@ def random_event_program(seed):
             streams[rank, 1].append(("blocking", rank, "join"))
             streams[rank, 0].append(("wait", "join"))
     return streams
+
+
+def _relay(chance, streams, number):
+    """One stream writes. Two others mostly wait for that, and either can then let a last one write."""
+    first, *middle, last = chance.sample(list(streams) * (1 if len(streams) == 4 else 2), 4)
+    streams[first] += [("copy", (0, "window", 0), (first[0], "window", 1)), ("complete", f"written {number}")]
+    for name in middle:
+        streams[name] += [("await", f"written {number}")] * (chance.random() < 0.9) + [("complete", f"relay {number}")]
+    streams[last] += [("await", f"relay {number}"), ("copy", (0, "window", 0), (last[0], "window", 1))]
 
 
 def _synchronize(streams, name):
