@@ -70,6 +70,7 @@ def interruption():
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or a background job would pass on its deafness to Ctrl-C
     rankloom.sweep_sync("all_reduce/mesh", size="1K")
     for benchmark in (sweep, long_stress, short_stress, interruption):
         benchmark()

@@ -3,7 +3,7 @@
 import functools
 import struct
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..devices.errors import UsageError
@@ -42,12 +42,9 @@ def _sender(kind: int) -> Callable[["Channel", Buffer, Buffer], None]:
                 return
         except AttributeError:
             pass
-        start = len(table.tail)
-        self.transfer(table.here(), kind, dst, src)
+        pattern = self._pattern(table.here(), kind, dst, src)
         if self._to != stream.rank:
-            rows, end = bytes(table.tail[start:]), _ROW_BYTES * (3 - self._opening.count(NONE))
-            head, closing = rows[: end - _OPERAND_BYTES], rows[end:]
-            self._last = frame.f_lasti, frame.f_code, kind, src.element, _packer(len(head), len(closing)), head, closing
+            self._last = frame.f_lasti, frame.f_code, kind, src.element, *pattern
 
     return send
 
@@ -93,6 +90,35 @@ class Channel:
 
     write = _sender(_WRITE)
     write_reduce = _sender(_WRITE_REDUCE)
+
+    def write_parts(self, dst: Buffer, src: Buffer, parts: Sequence[slice], *, reduce: bool = False) -> None:
+        """`write(dst[part], src[part])`, or `write_reduce`, for each part in turn, at a fraction of the cost."""
+        table, kind = self.stream.table, _WRITE_REDUCE if reduce else _WRITE
+        site, rest = table.here(), parts[1:]
+        if not parts:
+            return
+        pack, head, closing = self._pattern(site, kind, dst[parts[0]], src[parts[0]])
+        to, of, size, count = dst.address, src.address, src.item_bytes, min(dst.count, src.count)
+        rows = [
+            pack(head, to + start * size, of + start * size, (stop - start) * size, closing)
+            for part in rest
+            if type(start := part.start) is type(stop := part.stop) is int and 0 <= start <= stop <= count
+            if part.step is None
+        ]
+        if len(rows) == len(rest) and self._to != self.stream.rank:
+            table.tail += b"".join(rows)
+        else:
+            for part in rest:
+                self.transfer(site, kind, dst[part], src[part])
+
+    def _pattern(self, site: int, kind: int, dst: Buffer, src: Buffer) -> tuple[Callable[..., bytes], bytes, bytes]:
+        """Queue a transfer. Returns a packer of its likes, and what stands before and after their operands."""
+        tail = self.stream.table.tail
+        start = len(tail)
+        self.transfer(site, kind, dst, src)
+        rows, end = bytes(tail[start:]), _ROW_BYTES * (3 - self._opening.count(NONE))
+        head, closing = rows[: end - _OPERAND_BYTES], rows[end:]
+        return _packer(len(head), len(closing)), head, closing
 
     def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:
         stream = self.stream

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import hypothesis
@@ -6,6 +7,8 @@ import pytest
 
 # Set before any test imports Numba, so that a bad index in compiled code raises.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+# A shell's background jobs ignore Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")

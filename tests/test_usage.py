@@ -160,3 +160,27 @@ async def test_memory_that_cannot_fit_is_refused_and_memory_that_is_reused_is_co
         sets, topology="flat:1", params={"count": 2**27, "times": 2048}, faults=["fail:rank=0"]
     )
     assert [finding.kind for finding in stopped.findings] == ["task_failed"]
+
+
+@pytest.mark.parametrize("last", [slice(6, 8), slice(6, None), slice(np.int64(6), 8), slice(6, 9), slice(6, 8, 2)])
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_writing_parts_is_writing_each(last, ranks):
+    parts = [slice(0, 3), slice(3, 3), slice(3, 6), last]
+
+    def outcome(at_once):
+        @rankloom.executor()
+        async def body(rank):
+            right = rank.peer((rank.id + 1) % ranks)
+            link = rank.channel(right, rank.peer((rank.id - 1) % ranks))
+            if at_once:
+                link.write_parts(right.output, rank.input, parts)
+            for part in () if at_once else parts:
+                link.write(right.output[part], rank.input[part])
+
+        try:
+            result = rankloom.run_sync(body, topology=f"flat:{ranks}", count=8)
+        except UsageError as error:
+            return str(error)
+        return result.ok, result.tasks, result.time_us, np.array(result.outputs).tolist()
+
+    assert outcome(True) == outcome(False)

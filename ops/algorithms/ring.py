@@ -1,6 +1,5 @@
 """Rings: in each of p - 1 steps, every rank passes one part to the next."""
 
-from ...scheduler.handles import Buffer
 from ...scheduler.stream import Stream
 from ..executor import executor
 from ..rank import Rank
@@ -18,22 +17,17 @@ class Ring:
         me, p = rank.id, rank.size
         ahead, behind = rank.peer((me + direction) % p), rank.peer((me - direction) % p)
         self.link = rank.channel(to=ahead, source=behind, stream=stream, name=None if direction > 0 else "back")
-        theirs, mine = work.of(ahead), work.of(rank)
+        self.theirs, self.mine = work.of(ahead), work.of(rank)
         # This rank's own part comes first, then those of the ranks behind it, nearest first.
-        in_turn = [*parts[me::-1], *parts[:me:-1]] if direction > 0 else [*parts[me:], *parts[:me]]
-        self.moves: list[tuple[Buffer, Buffer]] = [(theirs[part], mine[part]) for part in in_turn]
+        self.parts = [*parts[me::-1], *parts[:me:-1]] if direction > 0 else [*parts[me:], *parts[:me]]
 
     def reduce(self) -> None:
         """Each part sets out from the rank after its owner, and is added to by every rank on its way home."""
-        write_reduce = self.link.write_reduce
-        for theirs, mine in self.moves[1:]:
-            write_reduce(theirs, mine)
+        self.link.write_parts(self.theirs, self.mine, self.parts[1:], reduce=True)
 
     def spread(self) -> None:
         """Each part sets out from its owner, and stops at the rank before."""
-        write = self.link.write
-        for theirs, mine in self.moves[:-1]:
-            write(theirs, mine)
+        self.link.write_parts(self.theirs, self.mine, self.parts[:-1])
 
 
 def reduce_parts(rank: Rank, work: Work, parts: Parts) -> None:
