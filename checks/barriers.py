@@ -45,11 +45,9 @@ def _has_hub(execution: Execution, graph: Graph, begins: Records, ends: Records)
     def misses_a_begin(task: int) -> bool:
         return not graph.ordered(begins, np.full(len(begins), task)).all()
 
+    # The chain runs backwards, so the tasks that follow every begin come first. The last of them is the one to try.
     following = bisect.bisect(chain, False, key=misses_a_begin)
-    if not following:
-        return False
-    hub = chain[following - 1]
-    return not misses_a_begin(hub) and bool(graph.ordered(np.full(len(ends), hub), ends).all())
+    return following > 0 and bool(graph.ordered(np.full(len(ends), chain[following - 1]), ends).all())
 
 
 def _too_soon(execution: Execution, begin: int, end: int) -> Finding:

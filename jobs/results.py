@@ -117,10 +117,10 @@ class Result(Judged):
         lines = [f"{verdict}: {self.target}"]
         if self.cases:
             return lines + [f"  {line}" for case in self.cases for line in case.summary()]
-        covered = f"{counted(self.ranks, 'rank')}, {counted(self.launches, 'launch')}, {counted(self.tasks, 'task')}"
-        if getattr(self, "shapes", 1) > 1:
-            covered = f"up to {covered} in all"
-        return lines + [f"  {line}" for line in (f"{covered}; {self.held_to}", *self._details(), *self.notes)]
+        return lines + [f"  {line}" for line in (f"{self._covered()}; {self.held_to}", *self._details(), *self.notes)]
+
+    def _covered(self) -> str:
+        return f"{counted(self.ranks, 'rank')}, {counted(self.launches, 'launch')}, {counted(self.tasks, 'task')}"
 
     def _details(self) -> list[str]:
         return []
@@ -167,6 +167,9 @@ class CheckResult(Result):
     unsupported: int = 0
     #: The order of additions, if it was asked for.
     additions: list[Sum] | None = None
+
+    def _covered(self) -> str:
+        return f"up to {super()._covered()} in all" if self.shapes > 1 else super()._covered()
 
     def _details(self) -> list[str]:
         lines = []

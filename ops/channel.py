@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from ..devices.errors import UsageError
 from ..scheduler.handles import Buffer
-from ..scheduler.rows import NONE, ROW, Kind, pack_record_and_wait
+from ..scheduler.rows import NONE, OPERANDS, ROW, Kind, pack_record_and_wait
 from ..scheduler.stream import Stream
 
 if TYPE_CHECKING:
     from .rank import Peer
 
 _WRITE, _WRITE_REDUCE, _RECORD, _WAIT = map(int, (Kind.WRITE, Kind.WRITE_REDUCE, Kind.RECORD, Kind.WAIT))
-_OPERAND_BYTES, _ROW_BYTES = struct.calcsize("qqq"), ROW.itemsize  # the operands end a row
+_ROW_BYTES = ROW.itemsize
 _NOTHING_YET: tuple[Any, ...] = (NONE,) * 7
 _getframe = sys._getframe
 
@@ -51,7 +51,7 @@ def _sender(kind: int) -> Callable[["Channel", Buffer, Buffer], None]:
 
 @functools.cache
 def _packer(head_bytes: int, closing_bytes: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{head_bytes}snnn{closing_bytes}s").pack
+    return struct.Struct(f"{head_bytes}s{OPERANDS.format}{closing_bytes}s").pack
 
 
 class Channel:
@@ -117,7 +117,7 @@ class Channel:
         start = len(tail)
         self.transfer(site, kind, dst, src)
         rows, end = bytes(tail[start:]), _ROW_BYTES * (3 - self._opening.count(NONE))
-        head, closing = rows[: end - _OPERAND_BYTES], rows[end:]
+        head, closing = rows[: end - OPERANDS.size], rows[end:]
         return _packer(len(head), len(closing)), head, closing
 
     def transfer(self, site: int, kind: int, dst: Buffer, src: Buffer) -> None:

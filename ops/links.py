@@ -1,6 +1,5 @@
 """Helpers that queue a task, or a handshake, for every rank in one call. They cost a fraction of a call for each."""
 
-import struct
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..devices.errors import UsageError
 from ..scheduler.handles import Buffer
-from ..scheduler.rows import NONE, ROW, Kind, Records, pack_row
+from ..scheduler.rows import NONE, OPERANDS, ROW, Kind, Records, pack_row
 from ..scheduler.stream import Stream
 from .rank import Rank
 
@@ -18,7 +17,6 @@ Move = tuple[Buffer, Buffer]
 Span = tuple[int, int, int]
 Item = TypeVar("Item")
 
-_OPERANDS = struct.Struct("qqq")  # the end of a row
 _HANDSHAKE = (Kind.RECORD, Kind.WAIT, Kind.WRITE, Kind.RECORD, Kind.WAIT)
 _AT_ONCE = np.array((Kind.RECORD, Kind.WAIT, *_HANDSHAKE, Kind.RECORD, Kind.WAIT), np.uint8)[:, None]
 _IN_TURN = np.array((*_HANDSHAKE, Kind.LOCAL_COPY), np.uint8)
@@ -27,9 +25,9 @@ _NO_TOUCHES = np.empty(0)
 
 def move_spans(stream: Stream, kind: Kind, dst: Buffer, src: Buffer, spans: Sequence[Span]) -> None:
     """One move for each span of two buffers. A span's two ranges must not overlap."""
-    table, size, pack = stream.table, src.item_bytes, _OPERANDS.pack
+    table, size, pack = stream.table, src.item_bytes, OPERANDS.pack
     far = src.rank if kind in (Kind.READ, Kind.READ_REDUCE) else dst.rank
-    head = pack_row(kind, 0, src.element.code, stream.op, stream.id, table.here(), far, 0, 0, 0)[: -_OPERANDS.size]
+    head = pack_row(kind, 0, src.element.code, stream.op, stream.id, table.here(), far, 0, 0, 0)[: -OPERANDS.size]
     to, of, dst_count, src_count = dst.address, src.address, dst.count, src.count
     operands = [
         pack(to + at * size, of + first * size, count * size)

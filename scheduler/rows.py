@@ -97,7 +97,9 @@ ROW = np.dtype(
     ],
     align=True,
 )
-pack_row = struct.Struct("BBBBiiinnn").pack
+#: The end of a row: `dst`, `src` and `amount`. Python packs "n" faster than "q".
+OPERANDS = struct.Struct("nnn")
+pack_row = struct.Struct(f"BBBBiii{OPERANDS.format}").pack
 #: Takes kind, stream, site, ref and amount.
 pack_signal = struct.Struct("B3xiii16xq").pack
 pack_record_and_wait = struct.Struct("B3xiii16xq" * 2).pack
