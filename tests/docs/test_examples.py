@@ -15,18 +15,24 @@ def run_python(page):
 
 @pytest.mark.parametrize("page", ["groups.md", "graph-mode.md", "kernels.md", "runtime.md"])
 def test_the_python_runs(page):
-    run_python(f"docs/{page}")
+    run_python(f"docs/reference/{page}")
 
 
 def test_the_fused_operator_gives_its_sum():
-    names = run_python("docs/fused.md")
+    names = run_python("docs/reference/fused.md")
     assert names["result"].ok
     assert (names["c"][1] == 2).all()
 
 
 @pytest.mark.parametrize(
     ("page", "status"),
-    [("README.md", 1), ("docs/files.md", 1), ("docs/checking.md", 1), ("docs/faults.md", 1), ("docs/graph-mode.md", 0)],
+    [
+        ("README.md", 1),
+        ("docs/guides/files.md", 1),
+        ("docs/reference/checking.md", 1),
+        ("docs/reference/faults.md", 1),
+        ("docs/reference/graph-mode.md", 0),
+    ],
 )
 def test_the_first_command_prints_what_is_shown(page, status, capsys, monkeypatch):
     monkeypatch.chdir(ROOT)

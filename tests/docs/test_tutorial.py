@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md in an empty folder: saves its files, applies its changes and runs its commands."""
+"""Follows docs/guides/tutorial.md in an empty folder: saves its files, applies its changes and runs its commands."""
 
 import re
 import subprocess
@@ -32,7 +32,7 @@ def run_command(folder, session):
 
 def test_the_tutorial_does_what_it_shows_and_ends_in_the_example(tmp_path):
     statuses = []
-    for block in BLOCK.finditer((ROOT / "docs" / "tutorial.md").read_text()):
+    for block in BLOCK.finditer((ROOT / "docs" / "guides" / "tutorial.md").read_text()):
         if block["kind"] == "python":
             (tmp_path / block["file"]).write_text(block["body"])
         elif block["kind"] == "diff":

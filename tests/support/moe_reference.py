@@ -33,7 +33,7 @@ def quantised(row):
 
 
 def reference(layer, rank, *, rounding):
-    """y, and the bound of docs/fused.md on how far the operator may be from it if nothing is rounded after x."""
+    """y, and how far the operator may be from it if nothing is rounded after x (docs/reference/fused.md)."""
     x, mode, clamp = layer["x"][rank], layer["weights"], layer.get("clamp", np.inf)
     unit = 2.0**-8 if x.dtype == bfloat16 else 2.0**-11
 

@@ -1,4 +1,4 @@
-"""The exported program, version 2. docs/export.md describes it.
+"""The exported program, version 2. docs/reference/export.md describes it.
 
 Files of every version must open in every later release: add only fields that have a default, and kinds of task.
 Nothing here depends on the numbers that the task table uses for kinds, types or options.

@@ -1,4 +1,4 @@
-"""What the runtimes of MSCCL XML load, on import and on export. docs/export.md names the sources of the figures."""
+"""What the runtimes of MSCCL XML load, on import and on export. docs/reference/msccl.md gives the sources."""
 
 import re
 from collections import Counter
