@@ -48,6 +48,16 @@ class NewStream(_Record):
     name: str
 
 
+class NewGroup(_Record):
+    """Only its members make it."""
+
+    line: int
+    ranks: tuple[int, ...]
+    name: str
+    #: Whether the members wait for each other now, and not at the first operation.
+    connects_at_once: bool
+
+
 class Task(_Record):
     stream: int
     line: int
@@ -101,6 +111,8 @@ class Issue(Task):
     ranks: tuple[int, ...]
     group: str
     calls: list[Call]
+    #: The device of its tensors, such as "device 0 of node 1", if the back end lets no other member use that.
+    device: str | None
 
 
 class Ending(_Record):
@@ -112,7 +124,7 @@ class Ending(_Record):
     refusal: str | None = None
 
 
-Record = Line | Storage | NewStream | Operation | RecordEvent | WaitEvent | Synchronize | Issue | Ending
+Record = Line | Storage | NewStream | NewGroup | Operation | RecordEvent | WaitEvent | Synchronize | Issue | Ending
 
 
 class Report(msgspec.Struct, array_like=True):

@@ -14,6 +14,7 @@ SCRIPTS = ROOT / "tests" / "jobs" / "torchrun" / "scripts"
 _START = """\
 import os, sys, torch, torch.distributed as dist
 dist.init_process_group("nccl")
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
 rank, x = dist.get_rank(), torch.ones(8, device="cuda")
 """
 

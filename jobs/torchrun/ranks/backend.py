@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.distributed_c10d as c10d
 
+from ..records import NewGroup
 from . import children, work
 from .log import log
 from .process_group import ProcessGroup
@@ -51,6 +52,8 @@ def _in_our_backend(make_group: Callable[..., Any]) -> Callable[..., Any]:
             group.backend_name, group.backends = str(asked), dict(config.get_device_backend_map())
             group.bound_device_id = given.get("device_id")
             c10d._world.pg_map[group], c10d._world.pg_backend_config[group] = (asked, store), str(config)
+            at_once = group.title == "default" or "gloo" in group.backends.values() or bool(group.bound_device_id)
+            log.add(NewGroup(log.here(), group.members, group.title, at_once))
         return group, store
 
     return make

@@ -71,7 +71,7 @@ def _module_functions(kind: str, count: int) -> dict[str, Any]:
     def set_device(device: Any) -> None:
         if _index_of(device) >= count:
             raise RuntimeError(f"invalid device ordinal {_index_of(device)}: a node has {count} devices")
-        Selection.kind, selection.index = kind, _index_of(device)
+        Selection.kind, Selection.is_set, selection.index = kind, True, _index_of(device)
 
     size_bytes = psutil.virtual_memory().total
     properties = DeviceProperties(
@@ -81,7 +81,7 @@ def _module_functions(kind: str, count: int) -> dict[str, Any]:
         **dict.fromkeys(_WITHOUT_EFFECT.split(), _nothing),
         **dict.fromkeys(_MEMORY_FIGURES.split(), lambda device=None: 0),
         "is_available": lambda: os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") or kind != "cuda",
-        "is_initialized": lambda: True,
+        "is_initialized": lambda: Selection.is_set,
         "is_bf16_supported": lambda including_emulation=True: True,
         "is_current_stream_capturing": lambda: False,
         "_is_in_bad_fork": lambda: False,
@@ -120,7 +120,7 @@ def _module_functions(kind: str, count: int) -> dict[str, Any]:
 
 
 def install(count: int) -> None:
-    """`count` is how many devices a node has. Whichever of them a rank names is its own."""
+    """`count` is how many devices a node has. All that a rank names have the same streams and memory."""
     npu = types.ModuleType("torch.npu")
     vars(npu).update(_module_functions("npu", count), NPUGraph=log.refusing("a captured graph"), amp=torch.cuda.amp)
     vars(npu).update(dict.fromkeys(("set_compile_mode", "set_option"), _nothing), config=types.SimpleNamespace())

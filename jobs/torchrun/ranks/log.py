@@ -45,8 +45,9 @@ class Log:
         self._connection: Connection | None = None
         self._lock = threading.RLock()
 
-    def connect(self, rank: int, size: int, connection: Connection, payloads: Payloads) -> None:
+    def connect(self, rank: int, size: int, node: int, connection: Connection, payloads: Payloads) -> None:
         self.rank, self.size, self._connection, self.payloads = rank, size, connection, payloads
+        self.node = node
         os.set_inheritable(connection.fileno(), False)
         os.register_at_fork(after_in_child=self._disconnect)
 

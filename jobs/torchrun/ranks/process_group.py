@@ -8,7 +8,7 @@ import torch.distributed as dist
 
 from . import transfers
 from .log import log
-from .requirements import is_on_host, require_contiguous, require_one_type
+from .requirements import is_on_host, physical_device, require_contiguous, require_one_type
 from .streams import Selection, Stream
 from .transfers import Transfer
 from .work import Completion, Work
@@ -24,7 +24,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def __init__(self, store: dist.Store, rank: int, ranks: tuple[int, ...], name: str) -> None:
         super().__init__(rank, len(ranks))
-        self._store, self._rank, self._ranks, self._title = store, rank, ranks, name
+        self._store, self._rank, self.members, self.title = store, rank, ranks, name
         self._name = self._description = ""
         #: The back end that the script has asked for, and the real one that this would give each type of device.
         self.backend_name = "rankloom"
@@ -76,8 +76,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _lane(self, peer: int | None) -> Stream:
         if peer not in self._lanes:
-            whose = "" if peer is None else f" for rank {self._ranks[peer]}"
-            self._lanes[peer] = Stream(name=f"async stream of group {self._title!r}{whose}")
+            whose = "" if peer is None else f" for rank {self.members[peer]}"
+            self._lanes[peer] = Stream(name=f"async stream of group {self.title!r}{whose}")
         return self._lanes[peer]
 
     def _start(self, batch: Sequence[Transfer], opts: Any = None, peer: int | None = None) -> Work:
@@ -94,7 +94,9 @@ class ProcessGroup(dist.ProcessGroup):
         return work
 
     def _issue(self, batch: Sequence[Transfer], works: Sequence[Work], lane: Stream, beside: bool) -> None:
-        flight, end, is_hosts = transfers.issue(self._ranks, self._title, batch, lane, beside)
+        tensors = [tensor for transfer in batch for tensor in (*transfer.inputs, *transfer.outputs)]
+        device = None if {"nccl", "hccl"}.isdisjoint(self.backends.values()) else physical_device(tensors)
+        flight, end, is_hosts = transfers.issue(self.members, self.title, batch, lane, beside, device)
         is_barrier = any(transfer.name == "barrier" for transfer in batch)
         completion = Completion(end, is_hosts or is_barrier)
         for work in works:
@@ -115,7 +117,7 @@ class ProcessGroup(dist.ProcessGroup):
         kind = getattr(op, "op", op).name
         if kind not in _REDUCTIONS:
             log.refuse(f"ReduceOp.{kind}, which NCCL and HCCL do not have")
-        factor = op.factor if kind == "PREMUL_SUM" else 1 / len(self._ranks)
+        factor = op.factor if kind == "PREMUL_SUM" else 1 / len(self.members)
         return Transfer(name, inputs, outputs, _REDUCTIONS[kind], factor, **fields)
 
     def _require_contiguous(self, *tensors: torch.Tensor) -> None:
@@ -123,26 +125,26 @@ class ProcessGroup(dist.ProcessGroup):
             require_contiguous([tensor for tensor in tensors if tensor.is_cuda])
 
     def _require_blocks(self, name: str, whole: Tensors, block: torch.Tensor) -> None:
-        if (count := sum(tensor.numel() for tensor in whole)) != block.numel() * len(self._ranks):
-            raise ValueError(f"{name} needs {len(self._ranks)} times {block.numel()} elements, and is given {count}")
+        if (count := sum(tensor.numel() for tensor in whole)) != block.numel() * len(self.members):
+            raise ValueError(f"{name} needs {len(self.members)} times {block.numel()} elements, and is given {count}")
 
     def _counts(self, name: str, tensors: Tensors, own: torch.Tensor | None = None) -> list[int]:
-        if len(tensors) != len(self._ranks):
-            raise ValueError(f"{name} needs a list of {len(self._ranks)} tensors, and is given {len(tensors)}")
+        if len(tensors) != len(self.members):
+            raise ValueError(f"{name} needs a list of {len(self.members)} tensors, and is given {len(tensors)}")
         if own is not None and own.numel() != tensors[self._rank].numel():
             raise ValueError(f"{name} is given {own.numel()} elements for this rank's {tensors[self._rank].numel()}")
         return [tensor.numel() for tensor in tensors]
 
     def _split_counts(self, tensor: torch.Tensor, sizes: Sequence[int] | None) -> list[int]:
-        rows, members = len(tensor), len(self._ranks)
+        rows, members = len(tensor), len(self.members)
         sizes = sizes or [rows // members] * members
         if len(sizes) != members or sum(sizes) != rows or min(sizes) < 0:
             raise RuntimeError(f"split sizes {list(sizes)} do not divide {rows} rows among {members} ranks")
         return [size * tensor.shape[1:].numel() for size in sizes]
 
     def _member(self, member: int) -> int:
-        if not 0 <= member < len(self._ranks):
-            raise ValueError(f"there is no rank {member} in a group of {len(self._ranks)}")
+        if not 0 <= member < len(self.members):
+            raise ValueError(f"there is no rank {member} in a group of {len(self.members)}")
         return member
 
     # Collectives

@@ -1,10 +1,12 @@
 """What real devices and NCCL require of tensors, and host memory would not. Each check raises what PyTorch does."""
 
+import os
 from collections.abc import Sequence
 
 import torch
 
-from .memory import Place, known_block
+from .log import log
+from .memory import Block, Place, known_block
 from .streams import selection
 
 #: Besides the pointwise ones, operators that take no CPU tensor along with the device's. Others, such as indexing, may.
@@ -15,9 +17,26 @@ _ONE_DEVICE_NAMES = (
 ONE_DEVICE_OPERATORS = frozenset(_ONE_DEVICE_NAMES.split())
 
 
+def _block(tensor: torch.Tensor) -> Block | None:
+    return known_block(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
+
+
+def physical_device(tensors: Sequence[torch.Tensor]) -> str | None:
+    """Which of the job's devices holds them, if that is known. A rank may have hidden some, and so renumbered them."""
+    device = next((block.device for block in map(_block, tensors) if block and block.place is Place.DEVICE), None)
+    if device is None:
+        return None
+    number = str(device.index)
+    if visible := os.environ.get("ASCEND_RT_VISIBLE_DEVICES" if device.type == "npu" else "CUDA_VISIBLE_DEVICES"):
+        if device.index >= len(listed := visible.split(",")):
+            return None  # the list is this computer's, and says nothing of the job's
+        number = listed[device.index].strip()
+    return f"device {number} of node {log.node}"
+
+
 def is_on_host(tensor: torch.Tensor) -> bool:
     """Whether it is known to be. One that C++ code has made may yet turn out to be the device's."""
-    block = known_block(tensor.untyped_storage()) if torch._C._has_storage(tensor) else None
+    block = _block(tensor)
     return block is not None and block.place in (Place.HOST, Place.PINNED)
 
 

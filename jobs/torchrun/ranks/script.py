@@ -93,7 +93,8 @@ def run(plan: Plan, rank: int, connection: Connection) -> NoReturn:
             if isinstance(stream, io.TextIOWrapper):  # whole lines, so that ranks do not write into each other's
                 stream.reconfigure(line_buffering=True, write_through=False)
         _seed(plan.seed, rank)
-        log.connect(rank, len(plan.environments), connection, Payloads(plan.payloads[rank]))
+        node = rank // plan.ranks_per_node
+        log.connect(rank, len(plan.environments), node, connection, Payloads(plan.payloads[rank]))
         with operators.recording():
             ending = _execute(plan)
             children.require_no_ranks()

@@ -20,6 +20,8 @@ class Selection(threading.local):
 
     #: The type and number under which the script knows the rank's one device.
     kind: ClassVar[str] = "cuda"
+    #: Whether any thread has called `set_device`. If not, a `DeviceMesh` does.
+    is_set: ClassVar[bool] = False
     index = 0
     stream: "Stream | None" = None
 

@@ -51,20 +51,27 @@ def _device(tensor: torch.Tensor) -> torch.device:
     return block.device if (block := device_block(tensor)) else _BASE.device.__get__(tensor)
 
 
+def _is_on(tensor: torch.Tensor, device: torch.device) -> bool:
+    if block := device_block(tensor):
+        return is_device(device) and block.device.index == device.index
+    return not is_device(device)
+
+
 def _to(tensor: torch.Tensor, *arguments: Any, **keywords: Any) -> torch.Tensor:
     if arguments and isinstance(arguments[0], torch.Tensor):
         arguments = (arguments[0].device, arguments[0].dtype, *arguments[1:])
     if (not arguments and keywords.get("device") is None) or (arguments and isinstance(arguments[0], torch.dtype)):
         return _BASE.to(tensor, *arguments, **keywords)
     copy = keywords.pop("copy", False) or arguments[3:] == (True,)
-    if str(keywords.get("device") or arguments[0]).startswith("npu"):
+    asked = arguments[0] if arguments else keywords["device"]
+    if isinstance(asked, str) and asked.startswith("npu"):  # as an object, it may be what `Module.to` made of a number
         Selection.kind = "npu"
     device, dtype, non_blocking, memory_format = torch._C._nn._parse_to(*arguments[:3], **keywords)
     options = {"dtype": dtype, "non_blocking": non_blocking, "memory_format": memory_format or torch.preserve_format}
-    if device is None or device.type == "meta" or is_device(device) == bool(device_block(tensor)):
+    device = as_device(device) if device is not None and is_device(device) else device
+    if device is None or device.type == "meta" or _is_on(tensor, device):
         stays = device is None or is_device(device)
         return _BASE.to(tensor, device=None if stays else device, copy=copy, **options)
-    device = as_device(device) if is_device(device) else device
     moved = torch.ops.aten._to_copy.default(tensor, device=device, pin_memory=False, **options)
     if moved.grad_fn is not None:  # autograd sees one device, and would leave the gradient where it is
         moved.grad_fn.register_hook(functools.partial(_move_gradient, tensor.device))

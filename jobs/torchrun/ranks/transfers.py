@@ -76,7 +76,7 @@ def stream_of(blocks: Iterable[Block]) -> Stream:
 
 
 def issue(
-    ranks: tuple[int, ...], group: str, transfers: Sequence[Transfer], lane: Stream, beside: bool
+    ranks: tuple[int, ...], group: str, transfers: Sequence[Transfer], lane: Stream, beside: bool, device: str | None
 ) -> tuple[InFlight, Event, bool]:
     """Start transfers, on `lane` if they are to run `beside` the current stream.
 
@@ -108,7 +108,7 @@ def issue(
     flight = InFlight(
         next(_numbers), lane, transfers, {each.id for each in read}, {each.id for each in written}, len(ranks)
     )
-    record = Issue(stream.stream_id, line, flight.number, ranks, group, [call for call, _ in calls])
+    record = Issue(stream.stream_id, line, flight.number, ranks, group, [call for call, _ in calls], device)
     for transfer in transfers:
         _send_inputs(transfer)
     log.report(record)

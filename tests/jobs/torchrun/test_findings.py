@@ -102,7 +102,7 @@ def test_a_fault_strikes_the_replay(tmp_path):
 
 
 def test_what_cannot_be_modelled_is_refused_though_the_script_catches_it(tmp_path):
-    with pytest.raises(Unsupported, match=r"script\.py:5: cannot model a CUDA graph"):
+    with pytest.raises(Unsupported, match=r"script\.py:6: cannot model a CUDA graph"):
         run_script(tmp_path, "try:\n    torch.cuda.CUDAGraph()\nexcept BaseException:\n    pass", ranks=1)
 
 

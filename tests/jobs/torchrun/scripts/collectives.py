@@ -11,6 +11,8 @@ backend, kind = sys.argv[1:]
 dist.init_process_group(backend)
 rank, size = dist.get_rank(), dist.get_world_size()
 device = torch.device("cpu") if kind == "cpu" else torch.device(kind, int(os.environ["LOCAL_RANK"]))
+if kind != "cpu":
+    getattr(torch, kind).set_device(device)
 everyone, total = list(range(size)), size * (size - 1) // 2
 ahead, behind = (rank + 1) % size, (rank - 1) % size
 

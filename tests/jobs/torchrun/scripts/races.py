@@ -7,6 +7,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
 dist.init_process_group("cpu:gloo,cuda:nccl")
+torch.cuda.set_device(dist.get_rank())
 main, side = torch.cuda.current_stream(), torch.cuda.Stream()
 
 
