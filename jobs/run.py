@@ -17,7 +17,7 @@ from ..scheduler.findings import Finding, Replay
 from ..scheduler.table.rows import PS_PER_US
 from .common.cases import Case, make_case
 from .common.coverage import ONE_ORDER, Coverage
-from .common.detail import MOST_RANKS_UNFOLDED, coverage_of
+from .common.detail import MOST_RANKS_UNFOLDED, coverage_of, found_in_full, named_ranks
 from .common.execute import Performance, collector_paused, perform
 from .common.inputs import supplied
 from .common.options import RunOptions
@@ -122,5 +122,7 @@ def _findings(execution: Execution) -> list[Finding]:
         if not seen:
             raise
         return seen
+    if execution.table.folded:
+        possible = found_in_full(possible, named_ranks(execution.replay)) or possible
     kinds = {finding.kind for finding in possible}
     return possible + [finding for finding in seen if finding.kind not in kinds]

@@ -8,6 +8,17 @@ from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NONE
 
 
+def folded_call_at(execution: Execution, task: int) -> str | None:
+    """For a task that is a folded collective, or one of its two ends: the name of its algorithm."""
+    if execution.table.folded:
+        kind, step = execution.kind(task), execution.steps[task]
+        side = "next" if kind in (Kind.BEGIN, Kind.EVENT_WAIT) else "previous"
+        middle = step[side] if kind in (Kind.BEGIN, Kind.EVENT_WAIT, Kind.END, Kind.EVENT_RECORD) else task
+        if middle != NONE and execution.kind(middle) == Kind.FOLDED:
+            return execution.table.folded_of(int(execution.rows[middle]["ref"])).name
+    return None
+
+
 def folded_edges(execution: Execution) -> Ints:
     """Two rows, sources and targets. They meet in a hub: the FOLDED task of the launch that completed first.
 

@@ -13,6 +13,7 @@ from ..causes import MOST_FINDINGS, in_order, origin, stream_phrase, with_remain
 from ..memory.cells import Cells
 from ..memory.conflicts import Why
 from ..memory.races import Race, Races
+from ..order.folded import folded_call_at
 from ..wording import counted
 from .race_fence import missing_fence
 from .race_mailbox import mailbox_race, put_help
@@ -32,9 +33,10 @@ def races(execution: Execution, cells: Cells, found: Races) -> list[Finding]:
         unforked = execution.rank(boundary) == execution.rank(task)
         return origin(execution, task), *([("unforked", execution.name(task)[1])] if unforked else [])
 
-    def preference(race: Race) -> tuple[int, bool]:
+    def preference(race: Race) -> tuple[bool, int, bool]:
+        is_folded = any(folded_call_at(execution, task) for task in race.tasks)
         # A race across launches shows best what goes wrong, because it says which task was meant to come first.
-        return _PREFERRED.index(race.why), len({execution.launch_number(task) for task in race.tasks}) == 1
+        return is_folded, _PREFERRED.index(race.why), len({execution.launch_number(task) for task in race.tasks}) == 1
 
     by_lines: dict[tuple[Hashable, ...], list[Race]] = {}
     for race in sorted(in_order(execution, found.races), key=preference):
@@ -92,7 +94,7 @@ def _range(execution: Execution, cells: Cells, first: int, end: int) -> str:
 def _operation_at(execution: Execution, task: int) -> str | None:
     """In a program, a collective's begin and end stand for its use of the buffers. Returns that collective's name."""
     if execution.kind(task) not in (Kind.BEGIN, Kind.END):
-        return None
+        return folded_call_at(execution, task)
     launch = execution.table.launches[execution.rows[task]["ref"]]
     return None if launch.borrowed else str(launch.operation.name)
 

@@ -9,17 +9,17 @@ from ...checks.explore.budget import BUDGET_STEPS, OverBudget
 from ...checks.provenance.additions import additions
 from ...checks.verdict import judge_all
 from ...devices.errors import Undecidable, UsageError
+from ...ops.executor.python_state import PythonState
 from ...scheduler.cluster import NeedsData
 from ...scheduler.findings import Finding, Replay
 from ...scheduler.table.table import MAX_TASKS, TooManyTasks
 from ..common.cases import Case
 from ..common.coverage import Coverage
-from ..common.detail import MOST_RANKS_UNFOLDED, coverage_of
+from ..common.detail import MOST_RANKS_UNFOLDED, coverage_of, found_in_full
 from ..common.execute import Performance, perform
 from ..common.results import CheckResult
 from .budget import BYTES_PER_TASK
 from .orders import Judged, in_every_order
-from .python_state import PythonState
 
 _OTHER_BRANCHES = "other splits of the ranks in either, a branch that changes within a run, and false at other counts"
 
@@ -68,8 +68,11 @@ class Trials:
                 "and only the path that the generated inputs take was judged"
             )
         performance, verdict = await self._in_every_order(case, performance, max_tasks)
-        if verdict.findings and performance.folded and (unfolded := _unfolded(case, verdict.findings)):
-            return await self.judge(unfolded, launches, **limits)
+        if verdict.findings and performance.folded:
+            if unfolded := _unfolded(case, verdict.findings):
+                return await self.judge(unfolded, launches, **limits)
+            if case.unfolded:
+                verdict = verdict._replace(findings=found_in_full(verdict.findings, case.unfolded))
         execution = performance.execution
         if performance.usage.asked:
             left_out.append(_OTHER_BRANCHES)
@@ -127,7 +130,7 @@ class Trials:
 
 def _unfolded(case: Case, findings: list[Finding]) -> Case | None:
     """The case in which to find these again, so that they show an algorithm's own tasks and can be replayed."""
-    if case.topology.size <= MOST_RANKS_UNFOLDED:
+    if case.topology.size <= MOST_RANKS_UNFOLDED or (case.unfolded and not found_in_full(findings, case.unfolded)):
         return dataclasses.replace(case, detail="full")
     ranks = frozenset(task.rank for each in findings if each.kind != "mismatch" for task in each.tasks[:2])
     return dataclasses.replace(case, unfolded=ranks) if ranks and not case.unfolded else None

@@ -1,13 +1,14 @@
 """`detail`: whether a run may fold its collectives, which ranks it must leave in full, and when it must start again."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from ...checks.provenance.prepare import expects
 from ...ops.executor.launch import Launcher
 from ...ops.folding.folder import Folded, Folder
+from ...ops.folding.restrictions import Restrictions
 from ...scheduler.execution import Execution
 from ...scheduler.faults.specs import parse_fault
-from ...scheduler.findings import Replay
+from ...scheduler.findings import Finding, Replay
 from ...scheduler.table.kinds import Kind
 from .cases import Case
 from .coverage import Coverage
@@ -16,17 +17,26 @@ from .coverage import Coverage
 MOST_RANKS_UNFOLDED = 256
 
 
-def attach_folder(launcher: Launcher, case: Case, replay: Replay, *, inline: bool) -> None:
+def attach_folder(launcher: Launcher, case: Case, replay: Replay, restrictions: Restrictions) -> None:
     """A seed jitters every task, which a folded collective has not got, so `auto` then folds nothing."""
     if case.detail == "full" or (case.detail == "auto" and replay.seed):
         return
+    launcher.cluster.timeline.folds.may_repeat = not replay.holds
+    always, unfolded = case.detail == "folded", named_ranks(replay) | case.unfolded
+    launcher.folder = Folder(launcher, replay, always=always, unfolded=unfolded, restrictions=restrictions)
+
+
+def named_ranks(replay: Replay) -> set[int]:
+    """The ranks of its faults, and of the tasks that it holds back."""
     named = {rank for pair in replay.holds for rank, _, _ in pair}
     for fault in map(parse_fault, replay.faults):
         named.update(getattr(fault, key) for key in ("rank", "src", "dst") if hasattr(fault, key))
-    launcher.cluster.timeline.folds.may_repeat = not named
-    launcher.folder = Folder(
-        launcher, replay, always=case.detail == "folded", unfolded=named | case.unfolded, inline=inline
-    )
+    return named
+
+
+def found_in_full(findings: list[Finding], unfolded: Set[int]) -> list[Finding]:
+    """Without other ranks' races. A folded collective uses all of its buffers, so its race may be none in full."""
+    return [each for each in findings if each.kind != "race" or any(task.rank in unfolded for task in each.tasks[:2])]
 
 
 def why_in_full(execution: Execution) -> str | None:
@@ -44,5 +54,10 @@ def why_in_full(execution: Execution) -> str | None:
 
 def coverage_of(folded: Sequence[Folded]) -> Coverage:
     sampled = [each for each in folded if each.judged_ranks < each.ranks]
-    left_out = (f"the tasks of {each.algorithm} on all {each.ranks:,} ranks; see --detail" for each in sampled)
+    left_out = [f"the tasks of {each.algorithm} on all {each.ranks:,} ranks; see --detail" for each in sampled]
+    left_out += [
+        f"launches of {each.algorithm} unlike its first two, as a file or a clock could make them; see --detail"
+        for each in folded
+        if each.assumed_repeatable
+    ]
     return Coverage(not_covered=tuple(dict.fromkeys(left_out)))

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +14,10 @@ from ...checks.causes import with_notes
 from ...checks.provenance.prepare import expects
 from ...devices.memory import require_memory
 from ...ops.executor.launch import InputLoader, Judge, Launcher, Usage
-from ...ops.folding.folder import Folded, Folder, StartOver
+from ...ops.executor.python_state import PythonState
+from ...ops.folding.folder import Folded, Folder
+from ...ops.folding.restrictions import Restrictions, StartOver
+from ...ops.groups.program import Program
 from ...scheduler.cluster import Cluster, NeedsData
 from ...scheduler.engine.timeline import DEFAULT_TIMEOUT_S
 from ...scheduler.execution import Execution
@@ -86,26 +89,43 @@ async def perform(
     inputs: InputLoader | None = None,
     if_remembers: int = 0,
     max_tasks: int = MAX_TASKS,
-    restore: Callable[[], None] = lambda: None,
+    restore: Callable[[], None] | None = None,
 ) -> Performance:
     """Run `replay.launches` launches; or `if_remembers`, if that is more and one launch can differ from the next.
 
-    Where folding turns out to have left out too much, the target runs again, after a call of `restore`.
+    Where folding turns out to have left out too much, the target runs again, after a call of `restore`. Unless
+    that is given, a program's Python state is put back.
     """
+    if restore is None:
+        may_start_over = case.detail != "full" and isinstance(case.executor, Program)
+        restore = PythonState(case.executor, case.shapes[0].params.values()).restore if may_start_over else lambda: None
     attempt = functools.partial(_attempt, replay, data, timed, inputs, if_remembers, max_tasks)
-    try:
-        performance = await attempt(case, inline=True)
-    except StartOver:
-        restore()
-        performance = await attempt(case, inline=False)
+    performance = await _until_sound(functools.partial(attempt, case), restore)
     if why := why_in_full(performance.execution):
         restore()
         try:
-            performance = await attempt(dataclasses.replace(case, detail="full"), inline=False)
+            performance = await attempt(dataclasses.replace(case, detail="full"), Restrictions())
         except TooManyTasks as error:
             raise TooManyTasks(f"{error} (nothing can be folded, since {why})") from None
         performance.notes.append(f"nothing is folded, since {why}")
     return performance
+
+
+async def _until_sound(
+    attempt: Callable[[Restrictions], Awaitable[Performance]], restore: Callable[[], None]
+) -> Performance:
+    restrictions = Restrictions()
+    while True:
+        try:
+            performance = await attempt(restrictions)
+        except StartOver:
+            restore()
+        except TooManyTasks as error:
+            error.args = ("; ".join([str(error), *restrictions.notes]),)
+            raise
+        else:
+            performance.notes.extend(restrictions.notes)
+            return performance
 
 
 async def _attempt(
@@ -116,8 +136,7 @@ async def _attempt(
     if_remembers: int,
     max_tasks: int,
     case: Case,
-    *,
-    inline: bool,
+    restrictions: Restrictions,
 ) -> Performance:
     timeout_s = DEFAULT_TIMEOUT_S if replay.timeout_s is None else replay.timeout_s
     many = replay.launches >= _MANY_ROUNDS * len(case.shapes) and replay.launches * case.topology.size >= _MANY_LAUNCHES
@@ -129,7 +148,7 @@ async def _attempt(
         ) as cluster:
             cluster.table.limit_tasks(max_tasks)
             launcher = Launcher(cluster)
-            attach_folder(launcher, case, replay, inline=inline)
+            attach_folder(launcher, case, replay, restrictions)
             performance = await perform_on(launcher, case, replay, inputs, if_remembers)
         launcher.dismantle()
     return performance
@@ -137,12 +156,12 @@ async def _attempt(
 
 async def _require_room(case: Case, launches: int) -> None:
     """Try one launch of each shape, so that too many are refused at once instead of after a minute of queueing."""
-    with collector_paused(), contextlib.suppress(NeedsData):
+    with collector_paused(), contextlib.suppress(NeedsData, StartOver):
         async with Cluster.open(case.topology, data=False, timed=False) as cluster:
             launcher = Launcher(cluster)
             launcher.stands_for = launches // len(case.shapes)
             if launches * case.topology.size * _FOLDED_LAUNCH_TASKS <= MAX_TASKS:
-                attach_folder(launcher, case, Replay(), inline=False)
+                attach_folder(launcher, case, Replay(), Restrictions(inline=False))
             await perform_on(launcher, case, Replay(len(case.shapes)), None)
             tasks = len(cluster.table) * (1 if launcher.usage.counts_launches else launcher.stands_for)
         launcher.dismantle()
@@ -167,8 +186,13 @@ async def perform_on(
     if launcher.usage.remembers and if_remembers > replay.launches and not any(host.error for host in hosts):
         await launcher.perform(case.executor, launch, range(replay.launches, if_remembers), hosts, inputs)
         replay = msgspec.structs.replace(replay, launches=if_remembers)
+    folder = launcher.folder if isinstance(launcher.folder, Folder) else None
     log("running", tasks=len(cluster.table) - first_task)
+    if folder:
+        folder.require_sound()
     await cluster.settle()
+    if folder:  # groups may have been queueing still
+        folder.require_sound()
     cluster.on_progress("judging", 0, 0)
     log("judging", time_us=cluster.now_us)
     injection.finish(complete=not any(host.error for host in hosts))
@@ -177,6 +201,5 @@ async def perform_on(
     memory, last = cluster.memory, launch(replay.launches - 1)
     outputs = [memory.array(output) for _, (_, output, _) in last.members] if memory else None
     execution = Execution(cluster, hosts, replay, first_task, started_ps)
-    folder = launcher.folder if isinstance(launcher.folder, Folder) else None
     folds = (folder.summary(), folder.deterministic) if folder else ([], True)
     return Performance(execution, outputs, launcher.judges, launcher.notes, launcher.usage, launcher.compared, *folds)

@@ -114,7 +114,7 @@ class CollectiveLaunch:
         """Queue one member's launch. Its ends are at `site`, or else at the executor's definition."""
         table = self._table
         site = executor.definition(table.sites) if site is None else site
-        if not self._has_begun and executor.repeatable and self.launcher.folder:
+        if not self._has_begun and self.launcher.folder:
             self._folded = self.launcher.folder.fold_launch(self, executor)
         launch = self._begin(id, site, load_input)
         if self._folded:

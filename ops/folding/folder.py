@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence, Set
 
 import msgspec
@@ -19,7 +19,9 @@ from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.table import Action
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
+from .own import Neighbours, OwnAlgorithm
 from .plans import FEW_RANKS, Plan, estimate, is_too_large_to_judge, plan_from_sample, plan_in_full
+from .restrictions import Restrictions, StartOver
 from .specimen import Job, Unfoldable
 from .steady_state import BeyondDevice
 from .values import deliver
@@ -30,6 +32,9 @@ FOLDABLE = frozenset(("all_reduce", "all_gather", "reduce_scatter", "all_to_all"
 SLOW_TASKS = 2_000_000
 #: With fewer launches, judging a target's one shape apart saves too little.
 _MANY_LAUNCHES = 8
+#: On average, so many values of Python state are compared each time that a program stops.
+_WATCHED_VALUES = 1000
+_SOME_IN_FULL = "some of its calls cannot be folded"
 
 
 class Folded(msgspec.Struct, frozen=True):
@@ -45,6 +50,8 @@ class Folded(msgspec.Struct, frozen=True):
     judged_ranks: int
     #: The numbers of ranks from which its time is extrapolated. Empty if its own transfers were timed.
     timed_ranks: tuple[int, ...]
+    #: Whether it is the user's code, which is only taken to queue the same tasks in every launch.
+    assumed_repeatable: bool = False
 
     def __str__(self) -> str:
         what = f"{counted(self.launches, 'launch')} of {self.algorithm} on {self.ranks:,} ranks, count {self.count:,}"
@@ -53,23 +60,30 @@ class Folded(msgspec.Struct, frozen=True):
         return f"{what}, judged in full {judged}{timed}"
 
 
-class StartOver(UsageError):
-    """Another stream needs to follow a call that was queued inline. The run must be made again with none so queued."""
-
-
 class Folder:
     """`unfolded` are the ranks whose collectives stay in full. Unless `always`, it folds only in a run that is slow."""
 
-    def __init__(self, launcher: Launcher, replay: Replay, *, always: bool, unfolded: Set[int], inline: bool) -> None:
-        self._launcher, self._table = launcher, launcher.cluster.table
+    def __init__(
+        self, launcher: Launcher, replay: Replay, *, always: bool, unfolded: Set[int], restrictions: Restrictions
+    ) -> None:
+        self._launcher, self._table, self.restrictions = launcher, launcher.cluster.table, restrictions
         self._launches_judged, self._unfolded, self._seeded = 2 if replay.thorough else 1, unfolded, bool(replay.seed)
-        self.is_on = always
-        #: Whether a program's folded calls need no launches, since only their time matters; and no events either.
-        self.folds_early = not replay.thorough and launcher.cluster.timeline.timed and not launcher.cluster.memory
-        self.folds_inline = self.folds_early and inline
+        self.is_on = self._is_on_from_start = always or restrictions.from_start
+        #: Whether it has folded something that the restrictions have since come to forbid.
+        self.must_start_over = False
+        #: Whether the run is to be judged for every interleaving.
+        self.is_thorough = replay.thorough
+        #: Whether a program's folded calls need no launches, since they move no data; and no events either.
+        self.folds_early = not launcher.cluster.memory
+        is_only_timed = not replay.thorough and launcher.cluster.timeline.timed
+        self.folds_inline = self.folds_early and is_only_timed and restrictions.inline
         self._plans: dict[Hashable, tuple[Job, Plan] | None] = {}
         self._folded: dict[Hashable, FoldedCollective | None] = {}
         self._delivered: set[CollectiveLaunch] = set()
+        self._own: dict[Executor, OwnAlgorithm] = {}
+        self._neighbours, self._stops = Neighbours(), 0
+        #: By the name of an algorithm of one's own: the communicators on which it has been folded, and run in full.
+        self._folded_on, self._in_full_on = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
 
     def expect(self, tasks: int) -> None:
         """The run would have at least about so many tasks in full."""
@@ -77,16 +91,19 @@ class Folder:
 
     def fold_launch(self, launch: CollectiveLaunch, executor: Launchable) -> FoldedCollective | None:
         assert isinstance(executor, Executor)
-        if launch.collective.name not in FOLDABLE or not (
-            self.is_on or launch.borrowed or len(launch.members) > FEW_RANKS
-        ):
+        if launch.borrowed and not executor.repeatable:  # the target itself is what the user wants to see judged
             return None
         first, (_, _, scratch) = launch.members[0]
-        topology, ranks = self._table.topology, launch.operation.ranks
-        job = Job(executor, launch.collective, launch.shape, scratch.size_bytes, topology, ranks)
-        if not all(self.is_aligned(buffers[:2]) for _, buffers in launch.members):
-            return None
-        return self.fold(job, first.main.id, is_target=launch.borrowed)
+        may_fold = self.is_on or launch.borrowed or len(launch.members) > FEW_RANKS
+        folded = None
+        if may_fold and launch.collective.name in FOLDABLE:
+            topology, ranks = self._table.topology, launch.operation.ranks
+            job = Job(executor, launch.collective, launch.shape, scratch.size_bytes, topology, ranks)
+            if all(self.is_aligned(buffers[:2]) for _, buffers in launch.members):
+                folded = self.fold(job, first.main.id, is_target=launch.borrowed)
+        if not folded and not executor.repeatable:
+            self._note_in_full(executor.name, first.main.id)
+        return folded
 
     def is_aligned(self, buffers: Sequence[Buffer]) -> bool:
         """Whether a member's buffers cost what a specimen's do. In place, the smaller lies in the larger."""
@@ -99,9 +116,11 @@ class Folder:
     def fold(self, job: Job, communicator: int, *, is_target: bool = False) -> FoldedCollective | None:
         """`communicator` is a number that only collectives which run one after another on the same ranks share."""
         is_pair = job.size == 2 and job.ranks[0] != job.ranks[1] and "to" not in job.shape.params
-        if not job.executor.repeatable or job.size == 1 or not job.shape.count:
+        if job.size == 1 or not job.shape.count:
             return None
         if job.collective.name == "send_recv" and not is_pair:
+            return None
+        if not job.executor.repeatable and not self._may_fold_own(job, communicator):
             return None
         if job.shape.op == "avg":  # its division takes no time, and follows the folded task
             job = job._replace(shape=dataclasses.replace(job.shape, op="sum"))
@@ -111,12 +130,14 @@ class Folder:
             if self._unfolded.isdisjoint(job.ranks) and (plan := self._plan(job, (what, self.is_on), is_target)):
                 folded = self._table.add_folded(plan.schedule, job.ranks, communicator, job.executor.name)
                 self._folded[key] = folded
+                if not job.executor.repeatable:
+                    self._folded_on[job.executor.name].add(communicator)
                 if plan.known_ps != NONE:
                     self._launcher.cluster.timeline.folds.known_ps[folded.first_member] = plan.known_ps
         return self._folded[key]
 
     def _plan(self, job: Job, what: Hashable, is_target: bool) -> Plan | None:
-        if (key := (what, _placement(job))) not in self._plans:
+        if (key := (what, _placement(job) if job.executor.repeatable else job.ranks)) not in self._plans:
             try:
                 plan = self._new_plan(job, is_target)
             except BeyondDevice:
@@ -128,12 +149,71 @@ class Folder:
         return known[1] if known else None
 
     def _new_plan(self, job: Job, is_target: bool) -> Plan | None:
+        if not job.executor.repeatable:
+            return self._own_plan(job)
         if is_too_large_to_judge(job):
             is_alone, on_progress = is_target and not self._seeded, self._launcher.cluster.on_progress
             return plan_from_sample(job, self._launches_judged, is_alone=is_alone, on_progress=on_progress)
         launches = self._launcher.launches * self._launcher.stands_for
         is_slow = is_target and launches >= _MANY_LAUNCHES and launches * estimate(job).tasks > SLOW_TASKS
         return plan_in_full(job, self._launches_judged) if self.is_on or is_slow else None
+
+    # An algorithm of one's own is folded in all its launches on a communicator, or in none: nothing would judge what a
+    # launch in full does to a folded one beside it.
+
+    def _may_fold_own(self, job: Job, communicator: int) -> bool:
+        name = job.executor.name
+        if not self.is_on or name in self.restrictions.in_full or not self._unfolded.isdisjoint(job.ranks):
+            return False
+        if job.shape.op == "avg":
+            self.keep_in_full(name, "it divides for an average")
+            return False
+        if communicator not in self._in_full_on[name]:
+            return True
+        if self._is_on_from_start:
+            self.keep_in_full(name, _SOME_IN_FULL)
+        else:
+            self.restrictions.from_start = self.must_start_over = True
+        return False
+
+    def _note_in_full(self, name: str, communicator: int) -> None:
+        self._in_full_on[name].add(communicator)
+        if communicator in self._folded_on[name]:
+            self.keep_in_full(name, _SOME_IN_FULL)
+
+    def _own_plan(self, job: Job) -> Plan | None:
+        if job.executor not in self._own:
+            self._own[job.executor] = OwnAlgorithm(job.executor)
+        try:
+            plan = self._own[job.executor].plan(job, self._neighbours)
+        except (Unfoldable, UsageError) as why:
+            self.keep_in_full(job.executor.name, str(why))
+            return None
+        for note in self._own[job.executor].notes:
+            self._launcher.note(note)
+        return plan
+
+    def keep_in_full(self, name: str, why: str) -> None:
+        """Fold no launch of this algorithm of one's own."""
+        self.restrictions.in_full.setdefault(name, why)
+        self.must_start_over |= bool(self._folded_on[name])
+
+    def watch_state(self, *, surely: bool = False) -> None:
+        """Call it when a program ends or waits, which is when the launches that it has called would be queued."""
+        self._stops += 1
+        for own in self._own.values():
+            is_due = surely or not self._stops % (1 + own.state_size // _WATCHED_VALUES)
+            if is_due and own.executor.name not in self.restrictions.in_full:
+                try:
+                    own.require_same_state()
+                except Unfoldable as why:
+                    self.keep_in_full(own.executor.name, str(why))
+
+    def require_sound(self) -> None:
+        """Raise `StartOver` if it has folded something that it should not have."""
+        self.watch_state(surely=True)
+        if self.must_start_over:
+            raise StartOver
 
     def queue_values(self, launch: CollectiveLaunch, stream: Stream, site: int) -> None:
         """In a run with data, the first member to be done gives all members their outputs."""
@@ -161,9 +241,9 @@ class Folder:
         launches = Counter[Folded]()
         for folded in self._table.folded:
             job, plan = plans[folded.schedule]
-            shape = Folded(
-                str(job.collective.name), folded.name, job.size, job.shape.count, 0, plan.judged_ranks, plan.timed_ranks
-            )
+            assumed = job.executor in self._own and not self._own[job.executor].is_imported
+            judged = plan.judged_ranks, plan.timed_ranks, assumed
+            shape = Folded(str(job.collective.name), folded.name, job.size, job.shape.count, 0, *judged)
             launches[shape] += int(tasks[folded.first_member])
         return [msgspec.structs.replace(shape, launches=count) for shape, count in launches.items()]
 

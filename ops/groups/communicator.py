@@ -46,6 +46,8 @@ class PendingCollective(msgspec.Struct, eq=False):
     #: If a member has folded it without waiting for the others: as what, and with which terms.
     folded: FoldedCollective | None = None
     terms: Terms | None = None
+    #: How the buffers of the first member to call lie, and its very algorithm.
+    manner: Hashable = None
     #: That of all the calls that were queued inline.
     signature: tuple[Hashable, ...] | None = None
     #: Whether some member's call just before or after it is on another communicator.

@@ -18,6 +18,7 @@ from ...scheduler.table.handles import Buffer, Event
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import NONE, OFFSET_BITS, pack_row, pack_signal
 from ...scheduler.table.schedule import FoldedCollective
+from ...scheduler.table.table import TooManyTasks
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launcher
 from ..executor.repeats import remember
@@ -77,9 +78,10 @@ class Dispatcher:
         self._launcher, self._cluster = launcher, launcher.cluster
         self.communicators: dict[Hashable, Communicator] = {}
         self.run = NONE
+        self.folder: Folder | None = None
         #: An inline call that may yet have to become a usual one.
         self.unsettled: Work | None = None
-        self._cluster.hosts.before_parking.append(self.settle)
+        self._cluster.hosts.before_parking.append(self.pause)
         costs = self._cluster.timeline.state.fabric.device[0]
         self._launch_ps, event_ps = int(costs["launch_ps"]), int(costs["record_ps"] + costs["wait_ps"])
         #: What an inline call pays before and after its collective, for the events and the launch that it leaves out.
@@ -122,15 +124,22 @@ class Dispatcher:
     def note_origin(self, region: int, origin: tuple[Hashable, ...]) -> None:
         self.origins[region] = self._copies.setdefault(origin, origin)
 
-    def signature(self, call: Call) -> tuple[Hashable, ...]:
+    def signature(self, communicator: Communicator, member: int, call: Call) -> tuple[Hashable, ...]:
         """For a call without parameters. Its last entry is the call's origin."""
-        signature = *msgspec.structs.astuple(call.terms)[:-1], self.origin(call.input, call.output)
+        arrangement = self.early and self.early.arrangement(communicator, member, call)
+        signature = *msgspec.structs.astuple(call.terms)[:-1], arrangement, self.origin(call.input, call.output)
         return self._copies.setdefault(signature, signature)
 
     def settle(self) -> None:
         if work := self.unsettled:
             self.unsettled = None
             work.settle()
+
+    def pause(self) -> None:
+        """A program has ended, or is about to wait."""
+        self.settle()
+        if self.folder:
+            self.folder.watch_state()
 
     def communicator(self, key: Hashable, ranks: tuple[int, ...], title: str, *, pair: bool) -> Communicator:
         if key not in self.communicators:
@@ -201,10 +210,15 @@ class Dispatcher:
     def _queue_folded(self, streams: GroupStreams, folded: FoldedCollective, member: int, issued: IssuedCall) -> None:
         table, stream, site = self._cluster.table, streams.main.id, issued.site
         self.spans.setdefault(streams.queuer, []).append(Span(len(table), issued))
+        # The happens-before graph orders a folded call by the tasks at its two ends, so for a check those touch.
+        touches = touches_of(issued.call)
+        at_ends, within = (touches, ()) if self.folder and self.folder.is_thorough else ((), touches)
         table.tail += pack_signal(_EVENT_WAIT, stream, site, issued.may_start.id, NONE)
+        table.add_touches(at_ends)
         table.tail += pack_row(_FOLDED, 0, 0, 0, stream, site, folded.first_member + member, 0, 0, self._launch_ps)
-        table.add_touches(touches_of(issued.call))
+        table.add_touches(within)
         table.tail += pack_signal(_EVENT_RECORD, stream, site, issued.done.id, 0)
+        table.add_touches(at_ends)
 
     def _launch(self, pending: PendingCollective) -> None:
         communicator, calls = pending.communicator, pending.calls
@@ -213,6 +227,9 @@ class Dispatcher:
                 return
             whole = collective_call(pending, self._cluster.topology, self._scratch_bytes)
             remember(self._agreed, calls, whole, _MOST_AGREED)
+        is_own = not whole.algorithm.repeatable
+        if is_own and self.folder and self.folder.is_on and len({call.terms.algorithm for call in calls}) > 1:
+            self.folder.keep_in_full(whole.algorithm.name, "each rank defines it anew")
         launch = communicator.launch(whole)
         for member, streams in enumerate(communicator.streams):
             algorithm = calls[member].terms.algorithm or whole.algorithm
@@ -233,6 +250,8 @@ class Dispatcher:
         await self._cluster.hosts.serve(host, lambda: self._work_off(streams))
         if host.error:
             self.failures[streams] = host
+            if isinstance(host.error, TooManyTasks) and len(self.failures) == 1:  # so as not to run them all first
+                raise host.error
         else:
             del self._backlogs[streams]
 

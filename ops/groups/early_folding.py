@@ -1,5 +1,6 @@
 """A folded collective needs no peer's buffers. So in a run without data, each call is queued as soon as it is made."""
 
+import enum
 from collections.abc import Hashable
 
 from ...devices.errors import UsageError
@@ -9,54 +10,76 @@ from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.table import TaskTable
 from ..algorithms.selector import usual_algorithm
 from ..collectives.regular import COLLECTIVES
+from ..collectives.shape import Shape
 from ..folding.folder import FOLDABLE, Folder
 from ..folding.specimen import Job
 from .buffers import lie_in_place
-from .calls import Call
+from .calls import Call, Terms
 from .communicator import Communicator, PendingCollective
 from .preparing import shape_of
+
+
+class Arrangement(enum.Enum):
+    """How one member's input and output lie."""
+
+    APART = enum.auto()
+    IN_PLACE = enum.auto()
+    #: Unaligned, or otherwise in one allocation. What the call costs then depends on the other members' buffers too.
+    OTHER = enum.auto()
 
 
 class EarlyFolding:
     def __init__(self, folder: Folder, table: TaskTable, scratch_bytes: int) -> None:
         self._folder, self._topology, self._scratch_bytes = folder, table.topology, scratch_bytes
+        self._has_alignment = bool(table.topology.machine.device.align_bytes)
         self._folds: dict[Hashable, FoldedCollective | None] = {}
 
     def fold_of(self, pending: PendingCollective, member: int, call: Call) -> FoldedCollective | None:
         """The first member that can fold a collective decides for all. None for a member that disagrees with it."""
-        if pending.folded is None:
-            pending.folded = self._fold(pending.communicator, member, call)
-            pending.terms = pending.folded and call.terms
-            return pending.folded
-        assert pending.terms
-        return pending.folded if call.terms.agree(pending.terms) else None
+        terms = call.terms
+        if terms.operation not in FOLDABLE or terms.parameters:
+            return None
+        arrangement = self.arrangement(pending.communicator, member, call)
+        manner = arrangement, terms.algorithm
+        pending.manner = pending.manner or manner
+        if pending.terms and not terms.agree(pending.terms):
+            return None
+        if manner != pending.manner:
+            self._folder.restrictions.late.add((terms.operation, terms.count, terms.type))
+            self._folder.must_start_over |= pending.folded is not None
+        elif pending.folded is None and self._folder.is_on and arrangement is not Arrangement.OTHER:
+            pending.folded = self._fold(pending.communicator, terms, arrangement is Arrangement.IN_PLACE)
+            pending.terms = pending.folded and terms
+        return pending.folded
 
-    def _fold(self, communicator: Communicator, member: int, call: Call) -> FoldedCollective | None:
+    def arrangement(self, communicator: Communicator, member: int, call: Call) -> Arrangement:
         terms, input, output = call.terms, call.input, call.output
-        if not self._folder.is_on or terms.operation not in FOLDABLE or terms.parameters:
+        if self._has_alignment and not self._folder.is_aligned([each for each in (input, output) if each is not None]):
+            return Arrangement.OTHER
+        if input is None or output is None or input.region is not output.region:
+            return Arrangement.APART
+        if input is output:
+            return Arrangement.IN_PLACE
+        shape = Shape(len(communicator.ranks), terms.count or 0, input.element)
+        layout = COLLECTIVES[terms.operation].layout(shape, member)
+        return Arrangement.IN_PLACE if lie_in_place(layout, input, output) else Arrangement.OTHER
+
+    def _fold(self, communicator: Communicator, terms: Terms, in_place: bool) -> FoldedCollective | None:
+        if (terms.operation, terms.count, terms.type) in self._folder.restrictions.late:
             return None
-        if terms.algorithm and "in_place" in terms.algorithm.defaults:
+        if terms.algorithm and terms.algorithm.defaults.get("in_place", in_place) != in_place:
             return None
-        if not self._folder.is_aligned([buffer for buffer in (input, output) if buffer is not None]):
-            return None
-        # Where the two lie in one allocation, their distance says whether the call is in place.
-        is_shared = input is not None and output is not None and input.region is output.region
-        distance = input.address - output.address if input and output and is_shared else None
-        key = communicator, member, terms.operation, terms.count, terms.type, terms.reduction, terms.algorithm, distance
+        key = communicator, terms.operation, terms.count, terms.type, terms.reduction, terms.algorithm, in_place
         if key not in self._folds:
             try:
-                self._folds[key] = self._new_fold(communicator, member, call)
+                self._folds[key] = self._new_fold(communicator, terms, in_place)
             except UsageError:  # it is raised again, with its place, when all members have called
                 self._folds[key] = None
         return self._folds[key]
 
-    def _new_fold(self, communicator: Communicator, member: int, call: Call) -> FoldedCollective | None:
-        terms, ranks, collective = call.terms, communicator.ranks, COLLECTIVES[call.terms.operation]
-        shape = shape_of(collective, terms, len(ranks))
-        if call.input and call.output and lie_in_place(collective.layout(shape, member), call.input, call.output):
-            shape = shape_of(collective, terms, len(ranks), in_place=True)
-        elif call.input and call.output and call.input.region is call.output.region:
-            return None  # it may need a copy of its input first
+    def _new_fold(self, communicator: Communicator, terms: Terms, in_place: bool) -> FoldedCollective | None:
+        ranks, collective = communicator.ranks, COLLECTIVES[terms.operation]
+        shape = shape_of(collective, terms, len(ranks), in_place=in_place)
         algorithm = terms.algorithm or usual_algorithm(terms.operation, self._topology, ranks, shape)
         job = Job(algorithm, collective, shape, self._scratch_bytes, self._topology, ranks)
         return self._folder.fold(job, communicator.streams[0].main.id)

@@ -9,7 +9,7 @@ import array
 from ...scheduler.stream import Stream
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import pack_row
-from ..folding.folder import StartOver
+from ..folding.restrictions import StartOver
 from .calls import Call, Work
 from .communicator import Communicator, PendingCollective
 from .dispatch import Dispatcher, add_to_order
@@ -33,7 +33,7 @@ class InlineCall:
         self.dispatcher, self.communicator, self.member, self.call = dispatcher, communicator, member, call
         self.main, self.works, self.streams = main, works, communicator.streams[member]
         #: The same object for all calls that have these terms and this buffer, on whichever member.
-        self.signature = dispatcher.signature(call)
+        self.signature = dispatcher.signature(communicator, member, call)
         self.touches = touches_of(call)
         self.order = dispatcher.orders[main.rank]
         #: Each time that it has been queued inline: the collective, and the task.
@@ -97,6 +97,8 @@ class InlineWork(Work):
 
     def require_events(self) -> None:
         if not self._events:
+            assert self._call.dispatcher.folder
+            self._call.dispatcher.folder.restrictions.inline = False
             raise StartOver
 
     def settle(self) -> None:

@@ -77,7 +77,7 @@ class Program(Executor):
         try:
             await self.body(rank, **params)
         finally:
-            rank.launcher.state(Dispatcher).settle()
+            rank.launcher.state(Dispatcher).pause()
         rank.join_all(self.definition(rank.main.table.sites))
 
 

@@ -37,6 +37,34 @@ def test_random_programs_take_the_same_time(seed):
     assert folded.time_us == pytest.approx(full.time_us, rel=1e-6)
 
 
+@pytest.mark.parametrize(
+    "fault", ["slow_link:src=1,dst=2,factor=8", "delay:rank=5,us=300", "kill:rank=9,us=200", "hang:rank=2,nth=40"]
+)
+def test_random_programs_suffer_a_fault_alike(fault):
+    for seed in (2, 3, 7):
+        full, folded = both(rankloom.run_sync, random_program(seed), topology="h100:16", data=False, faults=[fault])
+        assert [(each.kind, each.culprit) for each in folded.findings] == [
+            (each.kind, each.culprit) for each in full.findings
+        ]
+        assert not full.ok or folded.time_us == pytest.approx(full.time_us, rel=1e-6)
+
+
+@pytest.mark.parametrize("odd_rank", [0, 5])
+@pytest.mark.parametrize("oddity", ["apart", "unaligned"])
+def test_members_whose_buffers_differ_take_the_same_time(oddity, odd_rank):
+    @rankloom.program(topology="a2:8", data=False)
+    async def program(rank):
+        group, whole = rank.group(check_buffers=False), rank.alloc(2**20 + 1)
+        buffer = whole[1:] if (rank.id, oddity) == (odd_rank, "unaligned") else whole[: 2**20]
+        output = rank.alloc(2**20) if (rank.id, oddity) == (odd_rank, "apart") else buffer
+        for _ in range(4):
+            group.all_reduce(buffer, output=output).wait()
+
+    full, folded = both(rankloom.run_sync, program)
+    assert full.ok and folded.ok and folded.time_us == pytest.approx(full.time_us, rel=1e-6)
+    assert bool(folded.folded) == (oddity == "apart")
+
+
 def test_random_programs_get_the_same_verdict(monkeypatch):
     monkeypatch.setattr("rankloom.jobs.check.trial._unfolded", lambda case, findings: None)
     seen = set()
@@ -116,6 +144,35 @@ def test_check_finds_a_race_again_in_full():
     assert "race" in kinds(full) and folded.findings == full.findings
 
 
+@pytest.mark.parametrize("racing", [range(16), [11]])
+def test_in_a_large_job_check_finds_a_race_again_on_its_own_ranks(monkeypatch, racing):
+    @rankloom.program(topology="h100:16", data=False, launches=1)
+    async def program(rank):
+        buffer = rank.alloc(1024)
+        work = rank.group(range(rank.id // 4 * 4, rank.id // 4 * 4 + 4)).all_reduce(buffer)
+        if rank.id in racing:
+            rank.main.memset(buffer[:16])
+        work.wait()
+
+    monkeypatch.setattr("rankloom.jobs.check.trial.MOST_RANKS_UNFOLDED", 8)
+    full, folded = both(rankloom.check_sync, program)
+    assert [each.launches for each in folded.folded] == [3]
+    assert [each.message for each in folded.findings] == [each.message for each in full.findings] != []
+
+
+def test_reading_an_input_that_lies_in_place_is_no_race_in_a_large_job(monkeypatch):
+    @rankloom.program(topology="flat:16", data=False, launches=1)
+    async def program(rank):
+        whole, place = rank.alloc(1024), rank.id % 4
+        mine = whole[place * 256 : (place + 1) * 256]
+        work = rank.group(range(rank.id - place, rank.id - place + 4)).all_gather(whole, mine, algorithm="ring")
+        rank.main.compute(reads=[mine], flops=1e6)
+        work.wait()
+
+    monkeypatch.setattr("rankloom.jobs.check.trial.MOST_RANKS_UNFOLDED", 8)
+    assert [each.ok for each in both(rankloom.check_sync, program)] == [True, True]
+
+
 @pytest.mark.parametrize("name", ["broken", "mended"])
 def test_expect_is_judged_in_full(name):
     full, folded = both(rankloom.check_sync, f"{EXAMPLES}/bugs/missing_sum.py:{name}")
@@ -163,7 +220,7 @@ def test_auto_folds_only_a_slow_run_without_a_seed(monkeypatch):
     assert not rankloom.run_sync(layers, seed=1).folded
 
 
-def test_an_executor_of_ones_own_is_never_folded():
+def test_an_executor_of_ones_own_is_not_folded_as_the_target():
     assert not rankloom.run_sync(f"{EXAMPLES}/ring.py", detail="folded").folded
 
 

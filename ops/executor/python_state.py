@@ -1,4 +1,4 @@
-"""Saves the Python state that an executor can reach, and puts it back.
+"""Saves the Python state that an executor can reach, tells whether it has changed, and puts it back.
 
 Every trial starts on a new cluster, whose windows are zeros. An epoch that the executor counts on the host must start
 again with them, or correct code would seem to hang.
@@ -10,6 +10,7 @@ import contextlib
 import functools
 import itertools
 import operator
+import random
 import site
 import sys
 import sysconfig
@@ -19,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ops.executor.executor import Executor
+from .executor import Executor
 
 _MOST_OBJECTS = 100_000
 _MOST_ARRAY_BYTES = 2**24
@@ -38,6 +39,11 @@ class PythonState:
         #: An `itertools.count` cannot be wound back, so whatever holds one is given another with the same arguments.
         self._counters: dict[object, list[Any]] = {}
         self._new_counters: dict[object, object] = {}
+        #: How to read each piece of state, and what that gave at first.
+        self._readings: list[tuple[Callable[[], list[Any]], list[Any]]] = []
+        self._arrays: list[tuple[np.ndarray, np.ndarray]] = []
+        #: False if it has met something that can change unseen.
+        self.is_whole = True
         seen: dict[int, object] = {}
         waiting = collections.deque[object]([executor, *params])
         while waiting and len(seen) < _MOST_OBJECTS:
@@ -45,14 +51,29 @@ class PythonState:
             if id(value) not in seen:
                 seen[id(value)] = value
                 waiting.extend(each for each in self._save(value) if type(each) not in _IMMUTABLE)
+        self.is_whole &= not waiting
+        #: About how many values `has_changed` compares.
+        self.size = sum(len(saved) for _, saved in self._readings) + sum(saved.size for _, saved in self._arrays)
+
+    def has_changed(self) -> bool:
+        if any(_differ(read(), saved) for read, saved in self._readings):
+            return True
+        return any(array.tobytes() != saved.tobytes() for array, saved in self._arrays)
 
     def restore(self) -> None:
         self._new_counters = {old: itertools.count(*arguments) for old, arguments in self._counters.items()}
         for undo in self._undo:
             undo()
+        for array, saved in self._arrays:
+            np.copyto(array, saved)
+
+    def _watch(self, read: Callable[[], list[Any]]) -> None:
+        self._readings.append((read, read()))
 
     def _save(self, value: Any) -> Iterator[object]:
         """Arrange to put back one object's own state, and yield what it refers to."""
+        if isinstance(value, Iterator | random.Random | np.random.Generator):
+            self.is_whole = False
         if isinstance(value, dict | list | set | collections.deque | bytearray):
             yield from self._save_container(value)
         elif isinstance(value, tuple | frozenset):
@@ -99,12 +120,14 @@ class PythonState:
 
     def _save_container(self, container: Any) -> Iterable[object]:
         if len(container) > _MOST_OBJECTS:
+            self.is_whole = False
             return []
         saved = _contents(container)
+        self._readings.append((functools.partial(_contents, container), saved))
 
         def undo() -> None:
-            wanted, now = [self._renewed(each) for each in saved], _contents(container)
-            if len(wanted) != len(now) or any(map(operator.is_not, wanted, now)):
+            wanted = [self._renewed(each) for each in saved]
+            if _differ(wanted, _contents(container)):
                 container.clear()
                 if isinstance(container, dict):
                     for key, each in zip(wanted[::2], wanted[1::2], strict=True):
@@ -116,8 +139,10 @@ class PythonState:
         return saved
 
     def _save_array(self, array: np.ndarray) -> None:
-        if array.flags.writeable and array.nbytes <= _MOST_ARRAY_BYTES:
-            self._undo.append(functools.partial(np.copyto, array, array.copy()))
+        if array.nbytes > _MOST_ARRAY_BYTES:
+            self.is_whole = False
+        elif array.flags.writeable:
+            self._arrays.append((array, array.copy()))
 
     def _save_function(self, function: types.FunctionType) -> Iterator[object]:
         yield getattr(function, "__wrapped__", None)
@@ -126,6 +151,8 @@ class PythonState:
             # Only the globals that it names: the rest of the module is not the executor's to change.
             names = function.__globals__
             saved = {name: names.get(name, _UNSET) for name in _names_in(function.__code__)}
+            self._watch(lambda: [names.get(name, _UNSET) for name in saved])
+            self.is_whole &= "random" not in saved
 
             def undo() -> None:
                 for name, each in saved.items():
@@ -150,6 +177,7 @@ class PythonState:
         for name in names:
             with contextlib.suppress(AttributeError, ValueError):  # an empty slot or cell
                 saved[name] = getattr(owner, name)
+        self._watch(lambda: [getattr(owner, name, _UNSET) for name in saved])
 
         def undo() -> None:
             for name, each in saved.items():
@@ -172,6 +200,10 @@ class PythonState:
             return True
         file = getattr(sys.modules.get(str(module_name)), "__file__", None) or ""
         return package not in sys.stdlib_module_names and not file.startswith(_LIBRARY_FOLDERS)
+
+
+def _differ(values: list[Any], others: list[Any]) -> bool:
+    return len(values) != len(others) or any(map(operator.is_not, values, others))
 
 
 def _contents(container: Any) -> list[Any]:
