@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..scheduler.engine.costs import route_task
+from ..scheduler.engine.costs import route_bytes, route_task
 from ..scheduler.engine.folded import route_track
 from ..scheduler.execution import Execution
-from ..scheduler.jit import kernel
-from ..scheduler.network.room import emptied
-from ..scheduler.network.state import Link
+from ..scheduler.jit import inline, kernel
+from ..scheduler.network.room import emptied, with_room
+from ..scheduler.network.state import Link, Network
 from ..scheduler.state import Outcome, State
 from ..scheduler.table.kinds import Kind, has_bytes, has_peer, is_wait
 from ..scheduler.table.records import Bool, Float64, Int64, Ints, Record, layout
-from ..scheduler.table.rows import NEVER_PS, NONE
+from ..scheduler.table.rows import NEVER_PS, NONE, Row, Rows
 
 
 class TaskCost(Record):
@@ -65,23 +65,39 @@ def _price_all(state: State, tasks: Ints, costs: NDArray[TaskCost], loads: NDArr
             cost.alone_ps, cost.has_links = int(min(flow.left / rate + 0.5, NEVER_PS)), True
 
 
+@inline
+def _load_route(network: Network, stream: int, row: Row, launches: int, loads: NDArray[LinkLoad]) -> None:
+    """Tracks keep no times, so a link counts as busy with them for as long as their bytes need at its full rate."""
+    flow = network.flows[stream]
+    at = flow.first_hop
+    for _ in range(flow.hops):
+        hop = network.hops[at]
+        load, at, times = loads[hop.link], hop.onward, hop.share * launches
+        load.carried += flow.left * times
+        load.size_bytes += row.amount * times
+        load.busy_ps += int(flow.left * times / network.links[hop.link].capacity)
+
+
+@kernel
+def _price_traffic(state: State, number: int, rows: Rows, period: int, loads: NDArray[LinkLoad]) -> None:
+    group = state.folds.groups[number]
+    members, spare = state.folds.members[group.first_member :], state.folds.groups[0].gate
+    for origin in range(0, group.size, period):
+        for row in rows:
+            peer = members[(origin + row.ref) % group.size]
+            route_bytes(state, spare, members[origin + row.stream].rank, peer.rank, row)
+            _load_route(state.network, spare, row, group.launches, loads)
+
+
 @kernel
 def _price_folded(state: State, groups: int, loads: NDArray[LinkLoad]) -> None:
-    """Tracks keep no times, so a link counts as busy with them for as long as their bytes need at its full rate."""
-    folds, network = state.folds, state.network
-    flow = network.flows[folds.groups[0].gate]
+    folds = state.folds
     for group in folds.groups[:groups]:
         for track in folds.tracks[folds.members[group.first_member].first_track : group.gate]:
             for row in folds.rows[track.first_row : track.end_row]:
                 if has_peer(row.kind):
                     route_track(state, folds.groups[0].gate, track, row)
-                    at = flow.first_hop
-                    for _ in range(flow.hops):
-                        hop = network.hops[at]
-                        load, at, times = loads[hop.link], hop.onward, hop.share * group.launches
-                        load.carried += flow.left * times
-                        load.size_bytes += row.amount * times
-                        load.busy_ps += int(flow.left * times / network.links[hop.link].capacity)
+                    _load_route(state.network, folds.groups[0].gate, row, group.launches, loads)
 
 
 def price_again(execution: Execution) -> Costs:
@@ -89,10 +105,18 @@ def price_again(execution: Execution) -> Costs:
     order, state = execution.order, execution.timeline.state
     worked = order[(execution.steps["outcome"][order] == Outcome.DONE) & ~is_wait(execution.rows["kind"][order])]
     network = emptied(state.network, execution.timeline.wiring)
+    folded = execution.table.folded
+    traffic = {number: each.schedule.traffic() for number, each in enumerate(folded) if each.schedule.traffic}
+    if traffic:
+        transfers = sum(len(rows) * len(folded[number].ranks) // period for number, (rows, period) in traffic.items())
+        tasks = len(execution.rows) + execution.table.folded_transfers + transfers
+        network = with_room(network, execution.timeline.wiring, tasks, len(network.flows))
     costs, loads = np.zeros(len(execution.rows), _COST), np.zeros(len(network.links), _LOAD)
     _price_all(state._replace(network=network), worked, costs, loads)
-    if execution.table.folded:
-        _price_folded(state._replace(network=network), len(execution.table.folded), loads)
+    for number, (rows, period) in traffic.items():
+        _price_traffic(state._replace(network=network), number, rows, period, loads)
+    if folded:
+        _price_folded(state._replace(network=network), len(folded), loads)
         _price_folded_tasks(execution, worked[execution.rows["kind"][worked] == Kind.FOLDED], costs)
     # The cost of waiting for the host depends on when it starts.
     awaits = worked[execution.rows["kind"][worked] == Kind.AWAIT_HOST]

@@ -16,6 +16,8 @@ from ..executor.split import Split, aligned_down, split
 Parts = Sequence[slice]
 NOTHING = slice(0, 0)
 MAX_PASSES = 2**16
+#: A run that is past the task limit may yet be folded, if one rank has no more pieces than this.
+_MOST_PIECES = 2**21
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +115,8 @@ def passes(parts: Parts, room: int) -> Iterator[Parts]:
         yield parts
         return
     # Each rank takes a task for each piece, at the least.
-    if longest > MAX_PASSES * room or sum(lengths(parts)) // room * len(parts) > MAX_TASKS:
+    pieces = sum(lengths(parts)) // room
+    if longest > MAX_PASSES * room or (pieces * len(parts) > MAX_TASKS and pieces > _MOST_PIECES):
         raise Unsupported(f"{-(-longest // room):,} passes through scratch are too many; use more scratch or less data")
     for done in range(0, longest, room):
         yield [piece(part, done, room) for part in parts]

@@ -27,6 +27,8 @@ Value = TypeVar("Value")
 _MOST_REMEMBERED = 2**14
 #: Below this many, NumPy's fixed costs outweigh its speed.
 _MANY_SPANS = 16
+#: From this many, a run that only wants their cost queues staging copies as one.
+_MANY_COPIES = 128
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
 
 
@@ -46,6 +48,14 @@ OUTPUT = WorkBuffer(attrgetter("output"), attrgetter("scratch"))
 class _Memo(dict[Hashable, tuple[Any, ...]]):
     def __init__(self, launcher: object) -> None:
         """What `cached_for_group` has worked out."""
+
+
+class Staging:
+    """One for each launcher."""
+
+    def __init__(self, launcher: object) -> None:
+        #: Whether nobody will follow the data. Among p ranks, a pass through scratch takes p copies on each.
+        self.only_costs = False
 
 
 def cached_for_group(rank: Rank, key: Hashable, make: Callable[[], Value], *given: object) -> Value:
@@ -85,6 +95,15 @@ def move_spans(stream: Stream, kind: Kind, dst: Buffer, src: Buffer, spans: Span
             move.queue(to + at * size, of + first * size, count * size)
 
 
+def _stage(rank: Rank, dst: Buffer, src: Buffer, spans: Spans) -> None:
+    main, copies = rank.main, len(spans.lines)
+    if copies < _MANY_COPIES or not rank.launcher.state(Staging).only_costs:
+        return move_spans(main, Kind.LOCAL_COPY, dst, src, spans)
+    count = int(spans.lines[:, 2].sum())
+    main.local_copy(dst[:count], src[:count])
+    main.sleep((copies - 1) * rank.topology.machine.device.copy_latency_us)
+
+
 def reducing(rank: Rank) -> WorkBuffer:
     """An all-reduce works on the output, which starts as the input."""
     copy_if_needed(rank.main, rank.output, rank.input)
@@ -101,7 +120,7 @@ def scattering(
     """
     main, done = rank.main, 0
     for work, places, spans in _staged(rank, parts or blocks(rank.count, rank.size), order, spare):
-        move_spans(main, Kind.LOCAL_COPY, work.of(rank), rank.input, spans)
+        _stage(rank, work.of(rank), rank.input, spans)
         yield work, places
         result = work.of(rank)[places[rank.id]]
         main.local_copy(rank.output[done : done + len(result)], result)
@@ -122,7 +141,7 @@ def gathering(
         main.local_copy(own, rank.input[done : done + len(own)])
         done += len(own)
         yield work, places
-        move_spans(main, Kind.LOCAL_COPY, rank.output, work.of(rank), spans.backwards())
+        _stage(rank, rank.output, work.of(rank), spans.backwards())
 
 
 def accumulating(rank: Rank) -> Iterator[WorkBuffer]:

@@ -14,7 +14,6 @@ from ...scheduler.findings import Replay
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind, Option
-from ...scheduler.table.rows import NONE
 from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.table import Action
 from ..executor.executor import Executor
@@ -22,8 +21,7 @@ from ..executor.launch import CollectiveLaunch, Launchable, Launcher
 from .own import Neighbours, OwnAlgorithm
 from .plans import FEW_RANKS, Plan, estimate, is_too_large_to_judge, plan_from_sample, plan_in_full
 from .restrictions import Restrictions, StartOver
-from .specimen import Job, Unfoldable
-from .steady_state import BeyondDevice
+from .specimen import BeyondDevice, Job, Unfoldable
 from .values import deliver
 
 #: In full too, no member of these ends before all have begun: each needs data from all, or leave to write.
@@ -132,8 +130,6 @@ class Folder:
                 self._folded[key] = folded
                 if not job.executor.repeatable:
                     self._folded_on[job.executor.name].add(communicator)
-                if plan.known_ps != NONE:
-                    self._launcher.cluster.timeline.folds.known_ps[folded.first_member] = plan.known_ps
         return self._folded[key]
 
     def _plan(self, job: Job, what: Hashable, is_target: bool) -> Plan | None:
@@ -152,8 +148,9 @@ class Folder:
         if not job.executor.repeatable:
             return self._own_plan(job)
         if is_too_large_to_judge(job):
-            is_alone, on_progress = is_target and not self._seeded, self._launcher.cluster.on_progress
-            return plan_from_sample(job, self._launches_judged, is_alone=is_alone, on_progress=on_progress)
+            cluster, is_alone = self._launcher.cluster, is_target and not self._seeded
+            timed = cluster.timeline.timed
+            return plan_from_sample(job, self._launches_judged, cluster.on_progress, timed=timed, is_alone=is_alone)
         launches = self._launcher.launches * self._launcher.stands_for
         is_slow = is_target and launches >= _MANY_LAUNCHES and launches * estimate(job).tasks > SLOW_TASKS
         return plan_in_full(job, self._launches_judged) if self.is_on or is_slow else None

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...scheduler.table.rows import NONE
 from ...scheduler.table.schedule import Schedule
-from .specimen import Job, Specimen, Unfoldable
-from .steady_state import extrapolated_schedule, require_within_device, sample_sizes, time_of_two_periods
-from .symmetry import symmetric_schedule
+from ...scheduler.table.table import MAX_TASKS
+from .specimen import BeyondDevice, Job, Progress, Specimen, Unfoldable, require_within_device
+from .stand_in import MOST_STEPS, Timer, traffic_of
+from .steady_state import extrapolated_schedule
+from .symmetry import Symmetric, symmetric_schedule
 
 #: Up to so many ranks, any algorithm can be judged in full in a second or two.
 FEW_RANKS = 256
@@ -18,12 +19,11 @@ FEW_RANKS = 256
 #: memory for each pair of ranks.
 _MOST_JUDGED_TASKS, _MOST_JUDGED_RANKS = 16_000_000, 2048
 _SAMPLE_RANKS = 64
-#: The most tasks that one launch's tracks step through, and that are queued to make a schedule.
-_MOST_STEPS, _MOST_QUEUED = 100_000_000, 16_000_000
+#: The most tasks that are queued to make a schedule: in all, and for each member where a few servers stand for all.
+_MOST_QUEUED, _MOST_MEMBER_TASKS = 16_000_000, 50_000
 _MOST_TRACKS = 2_000_000
-
-
-Progress = Callable[[str, int, int], None]
+#: Where members' tasks differ in size, the largest serve if the smallest would save less than this share of the time.
+_TOLERANCE = 0.02
 
 
 class Plan(NamedTuple):
@@ -33,8 +33,6 @@ class Plan(NamedTuple):
     deterministic: bool
     #: The numbers of ranks from which its time is extrapolated, if it is.
     timed_ranks: tuple[int, ...] = ()
-    #: The time of a launch that has the machine to itself, if that is known without stepping through it.
-    known_ps: int = NONE
 
 
 class Estimate(NamedTuple):
@@ -70,23 +68,81 @@ def plan_in_full(job: Job, launches: int) -> Plan:
     return Plan(specimen.schedule(rows), job.size, deterministic)
 
 
-def plan_from_sample(job: Job, launches: int, *, is_alone: bool, on_progress: Progress) -> Plan:
+def plan_from_sample(job: Job, launches: int, on_progress: Progress, *, timed: bool, is_alone: bool) -> Plan:
     """`is_alone` says that nothing else runs on the machine, and that all its ranks arrive together."""
-    deterministic = plan_in_full(job.on_first(_SAMPLE_RANKS), launches).deterministic
-    specimen = functools.cache(lambda: Specimen(job))
-    tasks, streams = estimate(job, specimen)
-    require_within_device(job, "streams", streams // job.size, job.topology.machine.device.max_streams)
-    sizes = sample_sizes(job.topology) if is_alone and tasks > _MOST_QUEUED else None
-    if sizes and (schedule := extrapolated_schedule(job, sizes, tasks // job.size)):
-        return Plan(schedule, _SAMPLE_RANKS, deterministic, sizes)
-    if tasks > _MOST_STEPS or streams > _MOST_TRACKS:
-        raise Unfoldable
-    servers = np.unique([job.topology.places[rank].server for rank in job.ranks], return_counts=True)[1]
-    period = int(servers[0]) if len(servers) > 1 else 1
-    if not job.size % period and (schedule := symmetric_schedule(job, specimen(), period)):
-        known_ps = time_of_two_periods(job, schedule) if is_alone else NONE
-        return Plan(schedule, _SAMPLE_RANKS, deterministic, known_ps=known_ps)
-    if tasks > _MOST_QUEUED:
-        raise Unfoldable
-    specimen().cluster.on_progress = on_progress
-    return Plan(specimen().schedule(specimen().queue(range(job.size))), _SAMPLE_RANKS, deterministic)
+    sample = _judged_sample(job)
+    deterministic = plan_in_full(sample, launches).deterministic
+    large = _LargeJob(job, on_progress)
+    if not timed:
+        return Plan(Schedule.of_delay(0), sample.size, deterministic)
+    try:
+        schedule, timed_ranks = large.alone() if is_alone else (large.among_others(), ())
+    except Unfoldable:
+        if large.tasks <= MAX_TASKS:
+            raise
+        why = "its time cannot be extrapolated on this network" if is_alone else "it shares the machine with other work"
+        raise BeyondDevice(
+            f"{job.executor.name} on {job.size:,} ranks of {job.topology.name} has about {large.tasks:,} tasks, "
+            f"and {why}; use fewer ranks, or another algorithm"
+        ) from None
+    return Plan(schedule, sample.size, deterministic, timed_ranks)
+
+
+def _judged_sample(job: Job) -> Job:
+    """An algorithm may do otherwise inside one NVLink domain, so the sample reaches past a rack of NVL72."""
+    domains = job.topology.domains
+    domain = sum(domains[rank] == domains[job.ranks[0]] for rank in job.ranks)
+    return job.on_first(2 * domain if _SAMPLE_RANKS <= domain <= FEW_RANKS // 2 else _SAMPLE_RANKS)
+
+
+class _LargeJob:
+    """The ways to a schedule that queue less than the whole, and then the one that does not."""
+
+    def __init__(self, job: Job, on_progress: Progress) -> None:
+        self._job, self._on_progress = job, on_progress
+        self.tasks, self._streams = estimate(job, lambda: self._specimen)
+        limit = job.topology.machine.device.max_streams
+        require_within_device(job, "streams", self._streams // job.size, limit)
+
+    @functools.cached_property
+    def _specimen(self) -> Specimen:
+        specimen = Specimen(self._job, only_timed=True)
+        specimen.cluster.on_progress = self._on_progress
+        return specimen
+
+    def among_others(self) -> Schedule:
+        """All its transfers run, since they may meet others."""
+        if self.tasks > MOST_STEPS:
+            raise Unfoldable
+        found = self._symmetric()
+        return found.largest if found and found.largest is found.smallest else self._of_every_member()
+
+    def alone(self) -> tuple[Schedule, tuple[int, ...]]:
+        """Also returns the numbers of ranks from which the time is extrapolated, if it is."""
+        job, member_tasks = self._job, self.tasks // self._job.size
+        if self.tasks > _MOST_QUEUED and member_tasks > job.size:
+            is_queued = "_specimen" in vars(self)
+            if steady := extrapolated_schedule(job, member_tasks if is_queued else None, self._on_progress):
+                return steady
+        if found := self._symmetric():
+            timer = Timer(job.topology, self._on_progress)
+            timing, is_even = timer.time(found.largest), found.largest is found.smallest
+            if is_even or timer.time(found.smallest).time_ps > (1 - _TOLERANCE) * timing.time_ps:
+                schedule = Schedule.of_delay(timing.time_ps, functools.partial(traffic_of, found.mean))
+                return schedule, () if is_even and timing.is_exact else (timing.ranks,)
+        return self._of_every_member(), ()
+
+    def _symmetric(self) -> Symmetric | None:
+        job = self._job
+        if self._streams > _MOST_TRACKS or self.tasks > _MOST_MEMBER_TASKS * job.size:
+            return None
+        servers = self._specimen.launcher.servers(job.ranks)[0]
+        for period in (1, len(servers[0])) if len(servers) > 1 else (1,):
+            if not job.size % period and (found := symmetric_schedule(job, self._specimen, period)):
+                return found
+        return None
+
+    def _of_every_member(self) -> Schedule:
+        if self.tasks > _MOST_QUEUED or self._streams > _MOST_TRACKS:
+            raise Unfoldable
+        return self._specimen.schedule(self._specimen.queue(range(self._job.size)))

@@ -2,29 +2,33 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 import trio
 
 from ...checks.verdict import judge_all
+from ...devices.errors import Unsupported
 from ...devices.topology import Topology
 from ...scheduler.cluster import Cluster
 from ...scheduler.engine.timeline import DEFAULT_TIMEOUT_S
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Replay
 from ...scheduler.state import Pause
-from ...scheduler.table.kinds import Kind, has_peer, is_on_notify
+from ...scheduler.table.kinds import PROTOCOL_SHIFT, Kind, has_peer, is_on_notify
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NEVER_PS, Rows
 from ...scheduler.table.schedule import Schedule, can_schedule
+from ..algorithms.staging import Staging
 from ..collectives.shape import Collective, Shape
 from ..executor.executor import Executor
 from ..executor.launch import Launcher
 from ..executor.split import split
 
 _MEMBERS_PER_REPORT = 64
+
+Progress = Callable[[str, int, int], None]
 
 
 class Job(NamedTuple):
@@ -42,13 +46,10 @@ class Job(NamedTuple):
         return len(self.ranks)
 
     def on_first(self, size: int) -> "Job":
-        """The same among its first ranks alone, with parts as large as its own largest."""
-        shape, count, scratch_bytes = self.shape, self.shape.count, self.scratch_bytes
-        layout = self.collective.layout(shape, 0)
+        """The same among its first ranks alone. Each part is as large as its largest, and has as much scratch."""
+        shape, count, scratch_bytes = self.shape, self.shape.count, self.scratch_bytes * size // self.size
         if self.collective.size_factor(self.size) == 1:
             count = size * split(count, self.size, shape.element)[0].stop
-        elif layout.input_count > layout.output_count:  # its input passes through scratch
-            scratch_bytes = scratch_bytes * size // self.size
         shape = dataclasses.replace(shape, ranks=size, count=count)
         return self._replace(shape=shape, scratch_bytes=scratch_bytes, ranks=self.ranks[:size])
 
@@ -57,18 +58,44 @@ class Unfoldable(Exception):
     """The collective must be queued in full. Its findings or its refusal, if it has any, then show as they are."""
 
 
-class Specimen:
-    """It needs no Trio, since a repeatable executor that waits on the host is not folded."""
+class BeyondDevice(Unsupported):
+    """In full, the collective would be refused too, but only after a long time."""
 
-    def __init__(self, job: Job, *, timed: bool = False) -> None:
-        nursery = cast(trio.Nursery, None)
-        self.cluster = Cluster(nursery, job.topology, data=False, timed=timed, seed=0, timeout_s=DEFAULT_TIMEOUT_S)
+
+def require_within_device(job: Job, what: str, needed: int, limit: int) -> None:
+    if 0 < limit < needed:
+        raise BeyondDevice(
+            f"{job.executor.name} on {job.size:,} ranks needs {needed:,} {what} on each, "
+            f"and a device of {job.topology.name} has {limit:,}"
+        )
+
+
+def new_cluster(topology: Topology, *, timed: bool) -> Cluster:
+    """It needs no Trio, since a repeatable executor that waits on the host is not folded."""
+    return Cluster(cast(trio.Nursery, None), topology, data=False, timed=timed, seed=0, timeout_s=DEFAULT_TIMEOUT_S)
+
+
+def run_to_end(cluster: Cluster) -> None:
+    while cluster.timeline.advance(NEVER_PS)[0] != Pause.QUIET:
+        cluster.on_progress("timing", 0, 0)
+
+
+class Specimen:
+    """One that is `only_timed` may queue other tasks than the algorithm's own, if they cost the same."""
+
+    def __init__(self, job: Job, *, only_timed: bool = False) -> None:
+        self.cluster = new_cluster(job.topology, timed=False)
         self.launcher = Launcher(self.cluster, job.ranks)
-        self._job, self._launches = job, 0
+        self.launcher.state(Staging).only_costs = self._only_timed = only_timed
+        self._launches = 0
         #: By rank.
         self._members = np.zeros(job.topology.size, np.int32)
         self._members[list(job.ranks)] = np.arange(job.size)
-        self._launch = self.launcher.launches_of(job.collective, [job.shape], job.scratch_bytes)
+        self.go_on_with(job)
+
+    def go_on_with(self, job: Job) -> None:
+        """Later launches are of this job, which has the same ranks."""
+        self._job, self._launch = job, self.launcher.launches_of(job.collective, [job.shape], job.scratch_bytes)
 
     def queue(self, members: Iterable[int], number: int = 0) -> Rows:
         """Queue these members' parts of a launch. Returns their rows, without the launch's ends."""
@@ -80,23 +107,27 @@ class Specimen:
             queueing = launch.queue(member, self._job.executor)
             with contextlib.closing(queueing), contextlib.suppress(StopIteration):
                 queueing.send(None)
-                raise Unfoldable
+                raise Unfoldable("it waits on the host")
         rows = table.rows[first:]
         rows = rows.compress((rows["kind"] != Kind.BEGIN) & (rows["kind"] != Kind.END))
-        if not can_schedule(rows) or self.launcher.usage.remembers:
-            raise Unfoldable
+        if self._only_timed:  # under a protocol local copies are free, and so is the delay that stands for many
+            rows["amount"][(rows["kind"] == Kind.SLEEP) & (rows["options"] >> PROTOCOL_SHIFT != 0)] = 0
+        if self.launcher.usage.remembers:
+            raise Unfoldable("it asks for a window or for the number of the launch")
+        if not can_schedule(rows):
+            raise Unfoldable("it has other tasks than moves, notifies and sleeps")
         return rows
 
     def execute(self) -> Execution:
-        while self.cluster.timeline.advance(NEVER_PS)[0] != Pause.QUIET:
-            pass
-        return Execution(self.cluster, [], Replay(max(self._launches, 1), thorough=True))
+        run_to_end(self.cluster)
+        return Execution(self.cluster, [], Replay(self._launches, thorough=True))
 
     def judge(self) -> bool:
         """Require that no interleaving goes wrong. Returns whether all give the same bits."""
         verdict = judge_all(self.execute())
         if verdict.findings:
-            raise Unfoldable
+            first = verdict.findings[0]
+            raise Unfoldable(f"it has a finding of its own ({first.kind}: {first.message})")
         return verdict.deterministic
 
     def by_member(self, rows: Rows) -> tuple[Ints, Ints]:

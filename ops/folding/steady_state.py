@@ -1,99 +1,221 @@
-"""On a network that never blocks, a few servers tell the time of a collective that has many to itself."""
+"""In a ring or a mesh, each further rank adds the same time. So a few small samples tell the time of a large one."""
 
 import dataclasses
+import functools
+import itertools
 import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
-from ...devices.errors import Unsupported
-from ...devices.network import Network
 from ...devices.topology import Topology
-from ...scheduler.table.kinds import Kind, has_peer, is_on_notify
-from ...scheduler.table.rows import NEVER_PS, NONE, ROW
-from ...scheduler.table.schedule import Schedule
-from .specimen import Job, Specimen
+from ...scheduler.table.kinds import Kind, is_overhead
+from ...scheduler.table.records import Floats
+from ...scheduler.table.rows import NEVER_PS, ROW, Rows
+from ...scheduler.table.schedule import Schedule, Traffic
+from .specimen import Job, Progress, Specimen, Unfoldable, require_within_device
+from .stand_in import Timer, block_size, is_addressed, joining_level, traffic_of
+from .symmetry import symmetric_schedule
 
-_FEWEST_RANKS, _MOST_RANKS = 48, 96
-#: By how much the second stretch of servers may differ from the first in the time that it adds.
+#: The samples of a mesh have from so many ranks to so many.
+_FEWEST_RANKS, _MOST_RANKS = 48, 512
+#: The samples of a ring are so many ranks apart. The next is tried if the times are not yet on a line.
+_STRIDES = (4, 16, 64)
+#: In the samples of a mesh, a large super pod or leaf has so many servers.
+_FEW_SERVERS = (2, 3)
+#: By how much a sample may be off the line, as a share of what the samples differ by.
 _TOLERANCE = 0.005
+_OPERANDS = ("dst", "src", "amount")
 
 
-class BeyondDevice(Unsupported):
-    """In full, the collective would be refused too, but only after a long time."""
+class Extrapolated(NamedTuple):
+    schedule: Schedule
+    #: The samples' numbers of ranks.
+    sizes: tuple[int, ...]
 
 
-def require_within_device(job: Job, what: str, needed: int, limit: int) -> None:
-    if 0 < limit < needed:
-        raise BeyondDevice(
-            f"{job.executor.name} on {job.size:,} ranks needs {needed:,} {what} on each, "
-            f"and a device of {job.topology.name} has {limit:,}"
-        )
+class _Sample:
+    """The collective on a few ranks. A protocol's overheads are kept apart, since they do not grow in a line."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, specimen = job, Specimen(job, only_timed=True)
+        self._specimen, table = specimen, specimen.cluster.table
+        rows = specimen.queue(range(job.size))
+        self._needs = [len(each) / job.size for each in (rows, table.stream_ranks, table.signals)]
+        #: The START_UP and the AWAIT_HOST with the most to do, or none.
+        self.overheads = _costliest(rows[is_overhead(rows["kind"])])
+        self.whole = specimen.schedule(rows)
+
+    def figures(self, time_ps: int) -> list[float]:
+        """The time; one member's tasks, streams and notifies; and the overheads' operands."""
+        return [time_ps, *self._needs, *(int(row[operand]) for row in self.overheads for operand in _OPERANDS)]
+
+    def ring(self, period: int) -> Schedule | None:
+        """Its rows for a `period`, with peers counted from its first member: ahead, or behind if negative."""
+        found = symmetric_schedule(self.job, self._specimen, period)
+        if not found:
+            return None
+        schedule = _without_overheads(found.largest)
+        peers = schedule.rows["ref"]
+        peers[is_addressed(schedule.rows) & (peers >= self.job.size - max(period, self.job.size // 3))] -= self.job.size
+        return schedule
 
 
-def _unit(topology: Topology) -> int | None:
-    """The fewest ranks of which the machine is just so many copies, each as near to every other. None if it is not."""
-    machine = topology.machine
-    if machine.network != Network() or machine.degraded or machine.missing:
+def extrapolated_schedule(job: Job, member_tasks: int | None, on_progress: Progress) -> Extrapolated | None:
+    """One delay for each member. None if the samples, or the `member_tasks` of a real member, are not on a line."""
+    server = len(job.topology.servers[0]) if len(job.topology.servers) > 1 else 1
+    ranks = max(6 * server, _FEWEST_RANKS)
+    if ranks > min(_MOST_RANKS, job.size):
         return None
-    if machine.graph_level and not machine.repeats_graph:
-        return None
-    unit = 1
-    for level in topology.machine.levels:
-        groups = np.array(topology.groups(level))
-        if len(sizes := np.bincount(groups)) > 1:
-            if np.ptp(sizes) or (np.diff(groups) < 0).any():
+    first = _Sample(job.on_first(ranks))
+    if len(np.unique(first.whole.rows["ref"][: first.whole.track_starts[first.whole.member_starts[1]]])) >= ranks - 1:
+        return _mesh(job, member_tasks, traffic_of(first.whole), on_progress)
+    for period in dict.fromkeys((1, server, 2 * server)):
+        if not job.size % period and first.ring(period):
+            return _ring(job, member_tasks, period, on_progress)
+    return None
+
+
+def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress) -> Extrapolated | None:
+    """A short ring's rows fit any number of ranks. So they run on the real network, for the first of its steps."""
+    timer = Timer(job.topology, on_progress)
+    strides = _STRIDES[1:] if timer.is_regular else _STRIDES
+    for stride in dict.fromkeys(math.lcm(each, period) for each in strides):
+        sizes, figures, sent = (3 * stride, 4 * stride, 5 * stride), [], []
+        for size in sizes:
+            sample = _Sample(job.on_first(size))
+            if not (schedule := sample.ring(period)):
                 return None
-            unit = math.lcm(unit, int(sizes[0]))
-    return unit
+            sent.append(traffic_of(schedule).rows)
+            if not np.array_equal(sent[0]["ref"], sent[-1]["ref"]):
+                return None
+            schedule.rows["ref"][is_addressed(schedule.rows)] %= job.size
+            figures.append(sample.figures(timer.time(schedule).time_ps))
+        if line := _line_through([[size] for size in sizes], figures):
+            rows = sent[-1]
+            rows["amount"] += np.round((rows["amount"] - sent[-2]["amount"]) * ((job.size - size) / stride)).astype(int)
+            rows["ref"] %= job.size
+            traffic = functools.partial(Traffic, rows, period)
+            return _delay(job, member_tasks, line([job.size]), sample.overheads, traffic, sizes)
+    return None
 
 
-def sample_sizes(topology: Topology) -> tuple[int, int, int] | None:
-    """Three numbers of ranks that have every kind of link."""
-    if (unit := _unit(topology)) is None:
+def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progress) -> Extrapolated | None:
+    """Every rank has all for its peers, so the samples run on small machines of the same build."""
+    topology, machine = job.topology, job.topology.machine
+    if block_size(topology) is None:
         return None
-    step = -(-_FEWEST_RANKS // unit) * unit
-    return (step, 2 * step, 3 * step) if step <= _MOST_RANKS and 3 * step < topology.size else None
+    server = len(topology.servers[0])
+    pod = machine.servers_per_super_pod if topology.places[-1].super_pod else 0
+    servers = math.gcd(pod, machine.network.servers_per_leaf)
+    is_shrunk = servers > max(_FEW_SERVERS)
+    points, figures = [], []
+    for few in _FEW_SERVERS if is_shrunk else (servers,):
+        for small in _small_machines(topology, few, servers)[:: 2 if points else 1]:
+            sample = _Sample(job._replace(topology=small).on_first(small.size))
+            points.append([small.size, few] if is_shrunk else [small.size])
+            figures.append(sample.figures(Timer(small, on_progress).time(_without_overheads(sample.whole)).time_ps))
+    if not (line := _line_through(points, figures)):
+        return None
+    real = line([job.size, servers] if is_shrunk else [job.size])
+    if is_shrunk and pod and machine.network.oversubscription == 1 and (rest := job.size // server % pod):
+        # The ranks of a short last pod have the most peers outside it.
+        real = np.maximum(real, line([job.size, servers * rest / pod]))
+    traffic = functools.partial(
+        _mesh_traffic, topology, sent.rows[(sent.rows["stream"] == 0) & (sent.rows["ref"] == 1)]
+    )
+    return _delay(job, member_tasks, real, sample.overheads, traffic, sorted({point[0] for point in points}))
 
 
-def extrapolated_schedule(job: Job, sizes: tuple[int, int, int], member_tasks: int) -> Schedule | None:
-    """In a ring or a mesh, each further server adds the same time. Returns one delay for each member.
+def _small_machines(topology: Topology, few: int, servers: int) -> list[Topology]:
+    """Three sizes, with `few` servers for every `servers` of a super pod or a leaf."""
+    machine, network = topology.machine, topology.machine.network
+    if few != servers:
+        pod = machine.servers_per_super_pod * few // servers if topology.places[-1].super_pod else 0
+        network = msgspec.structs.replace(network, servers_per_leaf=network.servers_per_leaf * few // servers)
+        machine = msgspec.structs.replace(machine, network=network, servers_per_super_pod=pod)
+        topology = Topology.filled(machine, min(topology.size, _MOST_RANKS))
+    block = block_size(topology) or _MOST_RANKS
+    stride = -(-_FEWEST_RANKS // block)
+    # Uplinks that hold up the real collective must hold up the samples too, though less of their traffic leaves a leaf.
+    factor = network.oversubscription
+    fewest = max(stride, 2, math.ceil(factor / (factor - 1)) if factor > 1 else 0)
+    sizes = [(fewest + number * stride) * block for number in range(3)]
+    if sizes[-1] > min(_MOST_RANKS, topology.size):
+        raise Unfoldable
+    return [Topology(topology.name, machine, topology.places[:size]) for size in sizes]
 
-    None if the times of runs in full on those sizes are not on a line, or `member_tasks` is not on that of their tasks.
+
+def _mesh_traffic(topology: Topology, to_one: Rows) -> Traffic:
+    """Links carry the same if one server gets what a rank sends to all that are equally far.
+
+    Where each pair of the machine has a link, that is too many to list, and only the one to the next rank is loaded.
     """
-    device, runs = job.topology.machine.device, []
-    for size in sizes:
-        specimen = Specimen(job.on_first(size), timed=True)
-        rows = specimen.queue(range(size))
-        execution, table = specimen.execute(), specimen.cluster.table
-        begun_ps = int(execution.steps["end_ps"][table.launches[0].begin])
-        runs.append(
-            (execution.end_ps - begun_ps, len(rows) / size, len(table.stream_ranks) / size, len(table.signals) / size)
-        )
-    small, middle, large = np.array(runs, float)
-    if (np.abs((large - middle) - (middle - small)) > _TOLERANCE * np.abs(large - middle)).any():
-        return None
-    time_ps, tasks, _, notifies = large + (large - middle) * (job.size - sizes[2]) / sizes[0]
-    require_within_device(job, "notifies", round(notifies), device.max_notifies)
-    # An algorithm may take more passes at its real size. A mesh does not, and one rank of it is too costly to queue.
-    if time_ps > NEVER_PS / 2 or (large[2] == middle[2] and abs(member_tasks - tasks) > _TOLERANCE * tasks):
-        return None
-    rows = np.zeros(1, ROW)
-    rows["kind"], rows["amount"] = Kind.SLEEP, round(time_ps)
-    return Schedule.of(rows, np.zeros(1, int), np.zeros(1, int), period=1)
+    machine, ranks = topology.machine, np.arange(topology.size)
+    server = len(topology.servers[0]) if len(topology.servers) > 1 else 1
+    widths = {1, machine.servers_per_super_pod, machine.network.servers_per_leaf} - {0}
+    nested = [*sorted(width * server for width in widths if width * server < topology.size), topology.size]
+    peers, shares = [], []
+    for turn in range(1, server):
+        peers.append(ranks - ranks % server + (ranks + turn) % server)
+        shares.append(np.ones(topology.size))
+    for inner, outer in itertools.pairwise(nested):
+        first = ranks - ranks % outer
+        group, own = np.minimum(topology.size - first, outer), np.minimum(topology.size - ranks + ranks % inner, inner)
+        far = first + (ranks - first + inner) % group
+        for turn in range(server):
+            peers.append(far - far % server + (far + turn) % server)
+            shares.append((group - own) / server if joining_level(topology).sharing == "port" else np.ones(len(far)))
+    rows = np.tile(to_one, (len(peers) * topology.size, 1))
+    rows["stream"], rows["ref"] = np.tile(ranks, len(peers))[:, None], np.concatenate(peers)[:, None]
+    rows["amount"] = np.round(rows["amount"] * np.concatenate(shares)[:, None])
+    return Traffic(rows[rows["amount"] > 0], topology.size)
 
 
-def time_of_two_periods(job: Job, schedule: Schedule) -> int:
-    """Where servers meet only through ports, two that each stand for all others keep the time of all. Or else NONE."""
-    period, machine = schedule.period, job.topology.machine
-    joining = next((level for level in machine.levels if not any(job.topology.groups(level))), None)
-    if _unit(job.topology) != period or joining is None or joining.sharing != "port" or job.size < 2 * period:
-        return NONE
+def _line_through(
+    points: Sequence[Sequence[int]], figures: Sequence[Sequence[float]]
+) -> Callable[[Sequence[float]], Floats] | None:
+    """Each figure as a linear function of a point's coordinates. None if some figure is not one."""
+    terms, values = np.column_stack((np.ones(len(points)), points)), np.array(figures, float)
+    slopes = np.linalg.lstsq(terms, values - values[0], rcond=None)[0]
+    if (np.abs(values[0] + terms @ slopes - values) > _TOLERANCE / 6 * np.ptp(values, axis=0) + 1e-6).any():
+        return None
+    return lambda point: values[0] + np.array([1, *point]) @ slopes
+
+
+def _delay(
+    job: Job,
+    member_tasks: int | None,
+    figures: Floats,
+    overheads: Rows,
+    traffic: Callable[[], Traffic],
+    sizes: Sequence[int],
+) -> Extrapolated | None:
+    """From `_Sample.figures` at the real size."""
+    time_ps, tasks, _, notifies, *operands = figures
+    require_within_device(job, "notifies", round(notifies), job.topology.machine.device.max_notifies)
+    # An algorithm may take more passes at its real size.
+    if time_ps > NEVER_PS / 2 or (member_tasks and abs(member_tasks - tasks) > _TOLERANCE * tasks):
+        return None
+    for operand, values in zip(_OPERANDS, np.reshape(operands, (-1, len(_OPERANDS))).T, strict=True):
+        overheads[operand] = values.round()
+    return Extrapolated(Schedule.of_delay(round(time_ps), traffic, overheads), tuple(sizes))
+
+
+def _costliest(overheads: Rows) -> Rows:
+    rows = np.zeros(0, ROW)
+    for kind in (Kind.START_UP, Kind.AWAIT_HOST):
+        if len(alike := overheads[overheads["kind"] == kind]):
+            rows = np.append(rows, alike[:1])
+            for operand in _OPERANDS:
+                rows[operand][-1] = alike[operand].max()
+    return rows
+
+
+def _without_overheads(schedule: Schedule) -> Schedule:
     rows = schedule.rows.copy()
-    far = (has_peer(rows["kind"]) | is_on_notify(rows["kind"])) & (rows["ref"] >= period)
-    rows["ref"][far] = period + rows["ref"][far] % period
-    specimen = Specimen(job.on_first(2 * period), timed=True)
-    pair = specimen.cluster.table.add_folded(dataclasses.replace(schedule, rows=rows), job.ranks[: 2 * period], 0, "")
-    for member, resources in enumerate(specimen.launcher.resources):
-        resources.main.queue(0, Kind.FOLDED, ref=pair.first_member + member)
-    ends_ps = specimen.execute().steps["end_ps"]
-    return int(ends_ps.max()) if ends_ps.min() > (1 - _TOLERANCE) * ends_ps.max() else NONE
+    overheads = is_overhead(rows["kind"])
+    rows["kind"][overheads], rows["amount"][overheads] = Kind.SLEEP, 0
+    return dataclasses.replace(schedule, rows=rows)

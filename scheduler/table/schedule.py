@@ -1,7 +1,7 @@
 """A schedule: the rows of one collective, kept once for all the groups and launches in which it is folded."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from .kinds import OVERHEADS, READS, Kind, Option, family_test, has_peer, is_on_notify
 from .records import Ints
-from .rows import Rows
+from .rows import ROW, Rows
 
 _MOVES = (Kind.LOCAL_COPY, Kind.LOCAL_REDUCE, Kind.WRITE, Kind.WRITE_REDUCE, *READS)
 _is_plain = family_test((*_MOVES, Kind.TRAFFIC, Kind.RECORD, Kind.WAIT, Kind.SLEEP, *OVERHEADS))
@@ -23,6 +23,13 @@ def can_schedule(rows: Rows) -> bool:
     return bool(_is_plain(kinds).all()) and not is_special.any()
 
 
+class Traffic(NamedTuple):
+    """What the first `period` members send in one launch. In the rows, `stream` is the member that queues it."""
+
+    rows: Rows
+    period: int
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """The rows of the first `period` members. Each later period does the same, with its peers as much further on."""
@@ -33,6 +40,8 @@ class Schedule:
     #: Each member's first track, and then the number of tracks.
     member_starts: Ints
     notifies: int
+    #: Where a delay stands for the transfers, this gives them, for whoever wants the links' load.
+    traffic: Callable[[], Traffic] | None = None
 
     @classmethod
     def of(cls, rows: Rows, members: Ints, tracks: Ints, period: int) -> "Schedule":
@@ -50,6 +59,17 @@ class Schedule:
         signals = np.flatnonzero(is_on_notify(rows["kind"]))
         notifies, rows["dst"][signals] = np.unique(rows["dst"][signals], return_inverse=True)
         return cls(rows, keys.searchsorted(track_keys), track_keys.searchsorted(mains), len(notifies))
+
+    @classmethod
+    def of_delay(
+        cls, delay_ps: int, traffic: Callable[[], Traffic] | None = None, overheads: Rows | None = None
+    ) -> "Schedule":
+        """Every member takes so long: between a protocol's two `overheads`, if there are any."""
+        rows = np.zeros(1, ROW)
+        rows["kind"], rows["amount"] = Kind.SLEEP, delay_ps
+        if overheads is not None:
+            rows = np.concatenate((overheads[:1], rows, overheads[1:]))
+        return cls(rows, np.array([0, len(rows)]), np.array([0, 1]), 0, traffic)
 
     @property
     def period(self) -> int:

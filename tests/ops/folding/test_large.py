@@ -46,6 +46,7 @@ def test_the_time_and_the_load_are_those_in_full(low_limits, target, topology, s
         ("all_reduce/ring", "flat:320", 4096),
         ("all_gather/ring", "a2:320", "80MiB"),
         ("all_to_all", "h100:256", "16MiB"),
+        ("all_to_all", "h100:160,servers_per_leaf=10,oversubscription=8", "10MiB"),
     ],
 )
 def test_a_steady_state_is_extrapolated(low_limits, target, topology, size):
@@ -53,13 +54,6 @@ def test_a_steady_state_is_extrapolated(low_limits, target, topology, size):
     full, folded, shape = both(target, topology, size)
     assert shape.timed_ranks and folded.time_us == pytest.approx(full.time_us, rel=0.02)
     assert "extrapolated" in str(folded)
-
-
-def test_nothing_is_extrapolated_over_an_oversubscribed_network(low_limits):
-    low_limits.setattr(plans, "_MOST_QUEUED", 1000)
-    topology = "h100:160,servers_per_leaf=10,oversubscription=8"
-    result = rankloom.run_sync("all_to_all", topology=topology, size="10MiB", data=False)
-    assert not any(shape.timed_ranks for shape in result.folded)
 
 
 def test_events_of_one_instant_are_in_order_of_rank_past_65536():
