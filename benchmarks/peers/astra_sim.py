@@ -83,7 +83,7 @@ class _Rank:
         deps = sorted({*self.frontier, *after})
         node = schema.Node(id=len(self.records), name=name.encode(), type=type, data_deps=deps, duration_micros=time_us)
         for key, (kind, value) in {"is_cpu_op": ("bool", False), **attributes}.items():
-            node.attr.add(name=key, **{f"{kind}_value": value})
+            node.attr.append(schema.Attribute(name=key, **{f"{kind}_value": value}).SerializeToString())
         self.records.append(node)
         return node.id
 

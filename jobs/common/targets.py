@@ -19,7 +19,7 @@ from ...ops.algorithms.selector import usual_algorithm
 from ...ops.collectives.regular import collective_named
 from ...ops.collectives.shape import Shape
 from ...ops.executor.executor import Executor
-from ...ops.formats.documents import Document, ImportOptions, read_document
+from ...ops.formats.documents import Document, ImportOptions, is_trace_prefix, read_document
 from ...ops.formats.registry import import_document
 from ...ops.fused import FUSED, fused_named
 from ...ops.groups.choosing import require_serves
@@ -86,7 +86,7 @@ def _by_name(name: str, faults: Iterable[str | Fault]) -> object:
     file, _, attribute = name.rpartition(":")
     if name.lower().endswith(".py") or file.lower().endswith(".py"):
         return _from_python(Path(name), None) if name.lower().endswith(".py") else _from_python(Path(file), attribute)
-    if "." in name.rpartition("/")[2] or os.path.exists(name):  # noqa: PTH110 - this one never raises
+    if "." in name.rpartition("/")[2] or os.path.exists(name) or is_trace_prefix(name):  # noqa: PTH110 - never raises
         return read_document(name)
     collective, _, algorithm = name.lower().partition("/")
     if collective in ALGORITHMS:

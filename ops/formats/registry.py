@@ -29,7 +29,7 @@ def _is_plan(document: Document) -> bool:
 
 
 def _is_chakra(document: Document) -> bool:
-    return any(RANK_FILE.fullmatch(file.name) for file in document.files)
+    return any(RANK_FILE.fullmatch(file.base_name) for file in document.files)
 
 
 MSCCL_XML = Format("MSCCL XML", _begins_with(r"<[?!a-zA-Z]"), "msccl.target")

@@ -43,6 +43,29 @@ class InlineCall:
 
     def issue(self, site: int) -> Work | None:
         """None if it must go the usual way."""
+        if (pending := self._queue(site)) is None:
+            return None
+        work = InlineWork(self, pending, site, len(self.main.table))
+        self.dispatcher.unsettled = self.streams.last_work = work
+        return work
+
+    def queue_awaited(self, site: int) -> bool:
+        """`issue` and `wait` in one, for a caller that uses the call's buffers for nothing else."""
+        if (pending := self._queue(site)) is None:
+            return False
+        self.enter(pending, len(self.main.table) - 1)
+        return True
+
+    def enter(self, pending: PendingCollective, task: int) -> None:
+        """The call stays inline, as this task."""
+        add_to_order(self.order, pending)
+        self.collectives.append(pending)
+        self.tasks.append(task)
+        pending.absent -= 1
+        if not pending.absent:
+            self.dispatcher.start_if_due(pending)
+
+    def _queue(self, site: int) -> PendingCollective | None:
         dispatcher, communicator, main = self.dispatcher, self.communicator, self.main
         if dispatcher.unsettled:
             dispatcher.settle()
@@ -58,8 +81,7 @@ class InlineCall:
         tail += pack_row(
             _FOLDED, 0, 0, 0, main.id, site, pending.folded.first_member + self.member, 0, trail_ps, lead_ps
         )
-        work = dispatcher.unsettled = self.streams.last_work = InlineWork(self, pending, site, len(main.table))
-        return work
+        return pending
 
     def _adopts(self, pending: PendingCollective) -> bool:
         assert self.dispatcher.early
@@ -80,14 +102,9 @@ class InlineWork(Work):
         call, table, pending = self._call, self._main.table, self._pending
         if stream is not None or call.dispatcher.unsettled is not self or len(table) != self._tasks:
             return self.join(table.here(), self._main if stream is None else stream)
-        call.dispatcher.unsettled, self.is_joined, task = None, True, self._tasks - 1
+        call.dispatcher.unsettled, self.is_joined = None, True
         table.add_touches(call.touches)
-        add_to_order(call.order, pending)
-        call.collectives.append(pending)
-        call.tasks.append(task)
-        pending.absent -= 1
-        if not pending.absent:
-            call.dispatcher.start_if_due(pending)
+        call.enter(pending, self._tasks - 1)
 
     def join(self, site: int, stream: Stream) -> None:
         self._call.dispatcher.settle()

@@ -1,110 +1,101 @@
 """A folder's files as one trace: a graph for each rank, and the members of each group."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
 from ....checks.wording import ranks_phrase
 from ....devices.errors import Unsupported, UsageError
-from ....devices.files import read_bytes, read_text
 from ....devices.topology import MAX_RANKS
-from ...groups.members import members_of
-from ..documents import MAX_DOCUMENT_BYTES, RANK_FILE, Document
-from .nodes import WORLD, Graph, Node, Reader
-
-Members = tuple[int, ...]
+from ....scheduler.table.records import Ints
+from ..documents import RANK_FILE, Document, FolderFile
+from .graphs import Graph, graphs_of
+from .nodes import Nodes, RankFile, Reader, Work
+from .process_groups import Members, ProcessGroups
 
 
 class Trace(NamedTuple):
-    #: By rank.
+    nodes: Nodes
+    #: These three are by rank. The last has the groups that its nodes name.
+    files: list[RankFile]
     graphs: list[Graph]
-    groups: dict[str, Members]
+    groups: list[dict[str, Members]]
 
-
-class _ProcessGroup(msgspec.Struct):
-    pg_name: str | int
-    ranks: list[int]
+    def works_of(self, rank: int) -> Ints:
+        """For each of its nodes, a place in `nodes.works`."""
+        return self.nodes.rows["work"][self.files[rank].numbers]
 
 
 def read_trace(document: Document) -> Trace:
-    reader, files = Reader(), _rank_files(document)
-    graphs = [reader.graph(read_bytes(file, "Chakra trace", MAX_DOCUMENT_BYTES), str(file)) for file in files]
-    groups = _groups(document, graphs)
-    members = {name: frozenset(ranks) for name, ranks in groups.items()}
-    for rank, graph in enumerate(graphs):
-        for node in graph.nodes:
-            if node.is_message:
-                _require_peer(graph.file, node, rank, len(graphs))
-            elif node.operation and node.group not in members:
-                raise UsageError(
-                    f"{graph.file}: node {node.id} {node.name!r} names the unknown group {node.group!r}; "
-                    f'put its ranks in a JSON file beside the trace, as {{"{node.group}": [0, 1]}}'
-                )
-            elif node.operation and rank not in members[node.group]:
-                raise UsageError(f"{graph.file}: {node}, but rank {rank} is not in that group")
-    return Trace(graphs, groups)
+    reader, (prefix, found) = Reader(), _rank_files(document)
+    files = [reader.read(file.read(), file.name) for file in found]
+    nodes = reader.nodes()
+    if not nodes.objects:
+        raise _no_nodes(files[0])
+    trace = Trace(nodes, files, graphs_of(files, nodes), [{} for _ in files])
+    groups = ProcessGroups(document, prefix, files, nodes)
+    for rank in range(len(files)):
+        works, places = np.unique(trace.works_of(rank), return_index=True)
+        for place, number in sorted(zip(places.tolist(), works.tolist(), strict=True)):
+            if (work := nodes.works[number]).is_message:
+                _require_peer(trace, rank, place, work)
+            elif work.operation and work.group not in trace.groups[rank]:
+                trace.groups[rank][work.group] = _members(trace, groups, rank, place, work.group)
+    _require_nodes_of_members(trace)
+    return trace
 
 
-def _rank_files(document: Document) -> list[Path]:
-    named = [(match, file) for file in document.files if (match := RANK_FILE.fullmatch(file.name))]
+def _rank_files(document: Document) -> tuple[str, list[FolderFile]]:
+    """Their prefix, and the files by rank."""
+    named = [(match, file) for file in document.files if (match := RANK_FILE.fullmatch(file.base_name))]
     if len(prefixes := sorted({match["prefix"] for match, _ in named})) > 1:
         raise UsageError(f"{document.name} holds several traces ({', '.join(prefixes[:5])}); name one file of one")
-    files: dict[int, Path] = {}
+    files: dict[int, FolderFile] = {}
     for match, file in named:
         if match["rank"] is None or int(match["rank"]) >= MAX_RANKS:
-            raise UsageError(f"{file}: only its name gives a Chakra file's rank, so call it PREFIX.RANK.et")
+            raise UsageError(f"{file.name}: only its name gives a Chakra file's rank, so call it PREFIX.RANK.et")
         if (other := files.setdefault(int(match["rank"]), file)) is not file:
             raise UsageError(f"{document.name} has two files for rank {match['rank']}: {other.name} and {file.name}")
     if missing := [rank for rank in range(max(files)) if rank not in files]:
         raise UsageError(f"{document.name} is missing {ranks_phrase(missing)}: no {prefixes[0]}.{missing[0]}.et")
-    return [files[rank] for rank in range(len(files))]
+    return prefixes[0], [files[rank] for rank in range(len(files))]
 
 
-def _require_peer(file: str, node: Node, rank: int, ranks: int) -> None:
-    own = node.src if node.operation == "send" else node.dst
+def _node(trace: Trace, rank: int, place: int) -> str:
+    return f"{trace.files[rank].name}: {trace.nodes.objects[trace.files[rank].numbers[place]]}"
+
+
+def _members(trace: Trace, groups: ProcessGroups, rank: int, place: int, name: str) -> Members:
+    if (members := groups.members(rank, name)) is None:
+        node = trace.nodes.objects[trace.files[rank].numbers[place]]
+        raise UsageError(
+            f"{trace.files[rank].name}: node {node.id} {node.name!r} names the unknown group {name!r}; "
+            f'put its ranks in a file groups.json beside the trace, as {{"{name}": [0, 1]}}'
+        )
+    if rank not in members:
+        raise UsageError(f"{_node(trace, rank, place)}, but rank {rank} is not in that group")
+    return members
+
+
+def _require_peer(trace: Trace, rank: int, place: int, work: Work) -> None:
+    own = work.src if work.operation == "send" else work.dst
     if own not in (rank, None):
-        raise UsageError(f"{file}: {node}, is marked as rank {own}'s, and this is the file of rank {rank}")
-    if node.peer >= ranks:
-        raise UsageError(f"{file}: {node}, but the file of rank {node.peer} is missing")
-    if node.peer == rank:
-        raise Unsupported(f"{file}: {node}, and a message to oneself is not supported")
+        raise UsageError(f"{_node(trace, rank, place)}, is marked as rank {own}'s, and this is the file of rank {rank}")
+    if work.peer >= len(trace.files):
+        raise UsageError(f"{_node(trace, rank, place)}, but the file of rank {work.peer} is missing")
+    if work.peer == rank:
+        raise Unsupported(f"{_node(trace, rank, place)}, and a message to oneself is not supported")
+    if not len(trace.files[work.peer].numbers):
+        raise _no_nodes(trace.files[work.peer])
 
 
-def _groups(document: Document, graphs: Sequence[Graph]) -> dict[str, Members]:
-    world = members_of(None, len(graphs))
-    groups, sources = {WORLD: world}, {WORLD: "Chakra, where it is every rank"}
-    for source, name, ranks in (*_in_json_files(document), *_in_metadata(graphs)):
-        members = tuple(sorted(ranks)) or world
-        if members[0] < 0 or len(set(members)) < len(members):
-            raise UsageError(f"{source}: group {name!r} must list different ranks, from 0")
-        if missing := [rank for rank in members if rank >= len(world)]:
-            raise UsageError(f"{document.name} is missing {ranks_phrase(missing)}, of group {name!r} in {source}")
-        if groups.setdefault(name, members) != members:
-            raise UsageError(f"group {name!r} has other ranks in {source} than in {sources[name]}")
-        sources.setdefault(name, source)
-    return groups
+def _require_nodes_of_members(trace: Trace) -> None:
+    """A file without nodes is that of an idle rank, unless another rank counts on it."""
+    if idle := {rank for rank, file in enumerate(trace.files) if not len(file.numbers)}:
+        for members in dict.fromkeys(members for own in trace.groups for members in own.values()):
+            if needed := idle.intersection(members):
+                raise _no_nodes(trace.files[min(needed)])
 
 
-def _in_json_files(document: Document) -> Iterator[tuple[str, str, list[int]]]:
-    """ASTRA-sim's other settings are JSON too. One that is not a table of groups is passed over, unless named so."""
-    for file in document.files:
-        if file.name.lower().endswith((".json", ".json.gz")):
-            try:
-                table = msgspec.json.decode(read_text(file, "groups", MAX_DOCUMENT_BYTES), type=dict[str, list[int]])
-            except msgspec.DecodeError as error:
-                if "group" in file.name.lower():
-                    raise UsageError(f'{file} is not a table of groups, such as {{"1": [0, 1]}}: {error}') from None
-            else:
-                yield from ((str(file), name, ranks) for name, ranks in table.items())
-
-
-def _in_metadata(graphs: Sequence[Graph]) -> Iterator[tuple[str, str, list[int]]]:
-    definitions = {node.defines: graph.file for graph in graphs for node in graph.nodes if node.defines}
-    for text, file in definitions.items():
-        try:
-            groups = msgspec.json.decode(text, type=list[_ProcessGroup])
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise UsageError(f"{file}: cannot read the groups of process_group:init: {error}") from None
-        yield from ((file, str(group.pg_name), group.ranks) for group in groups)
+def _no_nodes(file: RankFile) -> UsageError:
+    return UsageError(f"{file.name} has no nodes: it is cut off, or is not a Chakra trace")

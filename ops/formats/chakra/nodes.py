@@ -1,14 +1,17 @@
-"""One rank's file, as a list of nodes in an order that their dependencies allow."""
+"""Reads the nodes of a trace's files. Alike ranks have most nodes in common, and each is parsed and kept once."""
 
 import functools
-import graphlib
-import heapq
+import struct
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from ....devices.errors import Unsupported, UsageError
+from ....scheduler.table.handles import OnDemand
+from ....scheduler.table.records import Int32, Int64, Ints, Record, layout
 from . import schema
 from .schema import NodeType
 
@@ -20,27 +23,23 @@ DEVICE = "device"
 WORLD = "0"
 _LONGEST_US = 10**12
 _LARGEST_BYTES = 2**38
+_MOST_REMEMBERED_RECORDS = 2**18
 
 
-class Node(msgspec.Struct, frozen=True, gc=False):
-    """Ranks share the nodes that they have in common."""
+class Work(msgspec.Struct, frozen=True, gc=False):
+    """What a node's type and attributes say that it does."""
 
-    id: int
-    name: str
-    data_deps: tuple[int, ...]
-    ctrl_deps: tuple[int, ...]
-    duration_us: int
     #: Where it runs, if it is not communication.
     lane: str = ""
     #: "send", "recv" or a collective, if it is.
     operation: str = ""
+    #: Its `comm_size`, or a kernel's `tensor_size`.
     size_bytes: int = 0
+    flops: int = 0
     group: str = WORLD
     src: int | None = None
     dst: int | None = None
     tag: int = 0
-    #: The groups that it defines, as JSON.
-    defines: bytes = b""
 
     @property
     def is_message(self) -> bool:
@@ -52,159 +51,163 @@ class Node(msgspec.Struct, frozen=True, gc=False):
         assert peer is not None
         return peer
 
-    @property
-    def series(self) -> Hashable:
-        """The same for a rank's nodes that are matched by their order."""
-        return (self.operation, self.peer, self.tag) if self.is_message else self.group
+
+class Node(msgspec.Struct, frozen=True, gc=False):
+    id: int
+    name: str
+    data_deps: tuple[int, ...]
+    ctrl_deps: tuple[int, ...]
+    duration_us: int
+    work: Work
 
     def __str__(self) -> str:
-        if self.is_message:
-            way = "to" if self.operation == "send" else "from"
-            what = f"{self.operation} of {self.size_bytes:,} bytes {way} rank {self.peer}, tag {self.tag}"
-        elif self.operation:
-            what = f"{self.operation} of {self.size_bytes:,} bytes in group {self.group}"
+        work = self.work
+        if work.is_message:
+            way = "to" if work.operation == "send" else "from"
+            what = f"{work.operation} of {work.size_bytes:,} bytes {way} rank {work.peer}, tag {work.tag}"
+        elif work.operation:
+            what = f"{work.operation} of {work.size_bytes:,} bytes in group {work.group}"
         else:
-            what = f"{self.duration_us:,} µs"
+            what = f"{work.flops:,} operations" if work.flops and not self.duration_us else f"{self.duration_us:,} µs"
         return f"node {self.id} {self.name!r}: {what}"
 
 
-class Graph(msgspec.Struct):
-    file: str
-    #: In the file's order. Everywhere else a node is its place in this list.
-    nodes: list[Node]
-    #: For each node, those that it follows. The node before it in its series is among them.
-    deps: list[tuple[int, ...]]
-    #: By id, as far as the dependencies allow.
-    order: list[int]
+class NodeRow(Record):
+    id: Int64  # as a signed number
+    duration_us: Int64
+    work: Int32  # its place in `Nodes.works`
+    wiring: Int32  # the same for nodes whose dependencies have the same ids, counted from their own
+
+
+_pack_node_row = struct.Struct("Qqii").pack
+
+
+class Nodes(NamedTuple):
+    """The different nodes of a trace. A node's number is its place in `objects` and in `rows`."""
+
+    objects: list[Node]
+    rows: NDArray[NodeRow]
+    works: list[Work]
+    #: By number, the JSON with which a node defines groups.
+    definitions: dict[int, bytes]
+
+
+class RankFile(NamedTuple):
+    name: str
+    #: Its nodes' numbers. Elsewhere a rank's node is known by its place in this array.
+    numbers: Ints
+    #: Whether it was converted from a real run of PyTorch.
+    is_recorded: bool
 
 
 class Reader:
     """Reads the files of one trace."""
 
     def __init__(self) -> None:
-        self._nodes: dict[bytes, Node] = {}
+        self._objects: list[Node] = []
+        self._rows = bytearray()
+        self._definitions: dict[int, bytes] = {}
+        self._numbers = OnDemand[bytes, int](self._add_node)
+        self._work_numbers: dict[Work, int] = {}
+        self._wirings: dict[Hashable, int] = {}
 
-    def graph(self, content: bytes, file: str) -> Graph:
-        records, nodes = schema.records_of(content, file), list[Node]()
-        if (first := next(records, None)) is None:
+    def read(self, content: bytes, file: str) -> RankFile:
+        if not (records := schema.records_of(content, file)):
             raise UsageError(f"{file} is empty")
+        if len(self._numbers) > _MOST_REMEMBERED_RECORDS:
+            self._numbers.clear()
+        numbers: list[int] = []
         try:
-            is_converted = "schema" in schema.attributes_of(schema.Metadata.FromString(first))
-            for record in records:
-                if (node := self._nodes.get(record)) is None:
-                    node = self._nodes[record] = _node_of(schema.Node.FromString(record), file)
-                nodes.append(node)
+            # Generators write a schema too, but only PyTorch's converter has a process to name.
+            is_recorded = schema.attributes_of(schema.Metadata.FromString(records[0]).attr).keys() >= {"schema", "pid"}
+            numbers.extend(map(self._numbers.__getitem__, records[1:]))
         except schema.DecodeError:
-            raise UsageError(f"{file} is damaged after {len(nodes)} nodes, or is not a Chakra trace") from None
-        if not nodes:
-            raise UsageError(f"{file} has no nodes: it is cut off, or is not a Chakra trace")
-        deps = _dependencies(file, nodes, is_converted)
-        order = _order(file, nodes, deps)
-        _chain_series(nodes, deps, order)
-        return Graph(file, nodes, deps, order)
+            raise UsageError(f"{file} is damaged after {len(numbers)} nodes, or is not a Chakra trace") from None
+        except UsageError as error:
+            error.args = (f"{file}: {error}",)
+            raise
+        return RankFile(file, np.array(numbers, np.int32), is_recorded)
+
+    def nodes(self) -> Nodes:
+        rows = np.frombuffer(self._rows, layout(NodeRow))
+        return Nodes(self._objects, rows, list(self._work_numbers), self._definitions)
+
+    def _add_node(self, record: bytes) -> int:
+        message, number = schema.Node.FromString(record), len(self._objects)
+        id, name, type = message.id, message.name.decode(errors="backslashreplace"), message.type
+        try:
+            if (duration_us := message.duration_micros) > _LONGEST_US:
+                raise UsageError(f"takes {duration_us} µs, and the limit is {_LONGEST_US:.0e}")
+            work = _work_of(type, tuple(message.attr[:]))
+        except UsageError as error:
+            error.args = (f"node {id} {name!r} {error}",)
+            raise
+        if type == NodeType.METADATA and "process_group:init" in name:
+            self._definitions[number] = message.inputs.values[2:-2]
+        data_deps, ctrl_deps = tuple(message.data_deps[:]), tuple(message.ctrl_deps[:])
+        self._objects.append(Node(id, name, data_deps, ctrl_deps, duration_us, work))
+        wiring = len(data_deps), *[each - id for each in data_deps + ctrl_deps]
+        work_number = self._work_numbers.setdefault(work, len(self._work_numbers))
+        self._rows += _pack_node_row(id, duration_us, work_number, self._wirings.setdefault(wiring, len(self._wirings)))
+        return number
 
 
-def _node_of(message: Any, file: str) -> Node:
-    name, attributes = message.name.decode(errors="backslashreplace"), schema.attributes_of(message)
-    where, type = f"{file}: node {message.id} {name!r}", message.type
-    if message.duration_micros > _LONGEST_US:
-        raise UsageError(f"{where} takes {message.duration_micros} µs, and the limit is {_LONGEST_US:.0e}")
-    deps = tuple(message.data_deps), tuple(message.ctrl_deps)
-    node = functools.partial(Node, message.id, name, *deps, message.duration_micros)
+@functools.lru_cache(2**10)
+def _work_of(type: int, packed_attributes: tuple[bytes, ...]) -> Work:
     if not 0 <= type <= NodeType.COLLECTIVE:
-        raise Unsupported(f"{where} has the unknown type {type}")
-    if type == NodeType.METADATA and "process_group:init" in name:
-        return node(lane=HOST, defines=message.inputs.values[2:-2])
+        raise Unsupported(f"has the unknown type {type}")
+    attributes = schema.attributes_of(packed_attributes)
     # PyTorch's call on the host has the type of the kernel that it launches, but no size.
     is_host_call = attributes.get("is_cpu_op") and (type == NodeType.COMPUTE or "comm_size" not in attributes)
     if is_host_call or type in (NodeType.INVALID, NodeType.METADATA):
-        return node(lane=HOST)
+        return Work(HOST)
     if type in (NodeType.LOAD, NodeType.STORE):
-        return node(lane=MEMORY)
+        return Work(MEMORY)
     if type == NodeType.COMPUTE:
-        return node(lane=f"stream {attributes['stream']}" if "stream" in attributes else DEVICE)
-    return node(**_communication(type, attributes, where))
+        lane = f"stream {attributes['stream']}" if "stream" in attributes else DEVICE
+        return Work(lane, size_bytes=_whole(attributes, "tensor_size") or 0, flops=_whole(attributes, "num_ops") or 0)
+    return _collective(attributes) if type == NodeType.COLLECTIVE else _message(type, attributes)
 
 
-def _communication(type: int, attributes: Mapping[str, Any], where: str) -> dict[str, Any]:
-    def number(name: str, required: bool = True) -> Any:
-        value = attributes.get(name)
-        if value is None and required:
-            raise UsageError(f"{where} has no {name}")
-        if value is not None and (not isinstance(value, int) or value < 0):
-            raise UsageError(f"{where}: {name} must be a whole number from 0, not {value!r}")
-        return value
-
-    fields: dict[str, Any]
-    if type == NodeType.COLLECTIVE:
-        if (code := number("comm_type")) >= len(schema.COLLECTIVES):
-            raise Unsupported(f"{where} has the unknown comm_type {code}")
-        fields = {"operation": schema.COLLECTIVES[code], "group": str(attributes.get("pg_name", "")) or WORLD}
-    else:
-        sends = type == NodeType.SEND
-        fields = {"operation": "send" if sends else "recv", "tag": number("comm_tag", required=False) or 0}
-        fields |= {"src": number("comm_src", required=not sends), "dst": number("comm_dst", required=sends)}
-    size_bytes = 0 if fields["operation"] == "barrier" else number("comm_size")
-    if size_bytes > _LARGEST_BYTES:
-        raise UsageError(f"{where} has a comm_size of {size_bytes:,}, and the limit is {_LARGEST_BYTES:,}")
-    return fields | {"size_bytes": size_bytes}
+def _collective(attributes: Mapping[str, Any]) -> Work:
+    if (code := _required(attributes, "comm_type")) >= len(schema.COLLECTIVES):
+        raise Unsupported(f"has the unknown comm_type {code}")
+    names = (attributes.get(key) for key in ("pg_name", "comm_group"))
+    group = next((str(name) for name in names if name not in (None, "")), WORLD)
+    dimensions = attributes.get("involved_dim")
+    if group == WORLD and isinstance(dimensions, tuple) and not all(dimensions):
+        raise Unsupported(
+            "spans only some dimensions of a network (involved_dim), and a trace does not say which ranks those "
+            "hold; name its group with pg_name"
+        )
+    operation = schema.COLLECTIVES[code]
+    return Work(operation=operation, size_bytes=0 if operation == "barrier" else _comm_size(attributes), group=group)
 
 
-def _dependencies(file: str, nodes: list[Node], is_converted: bool) -> list[tuple[int, ...]]:
-    """In a trace converted from PyTorch, `ctrl_deps` name an operator's caller, which may be absent, or itself.
-
-    The converter has put the order into `data_deps`, so only those count there.
-    """
-    places = {node.id: place for place, node in enumerate(nodes)}
-    if len(places) < len(nodes):
-        twice = next(node.id for place, node in enumerate(nodes) if places[node.id] != place)
-        raise UsageError(f"{file} has two nodes with the id {twice}")
-    deps = []
-    for node in nodes:
-        ids = node.data_deps if is_converted else node.data_deps + node.ctrl_deps
-        try:
-            deps.append((places[ids[0]],) if len(ids) == 1 else tuple({places[id] for id in ids}))
-        except KeyError as error:
-            raise UsageError(
-                f"{file}: node {node.id} {node.name!r} depends on node {error}, which the file lacks; is it cut off?"
-            ) from None
-    return deps
+def _message(type: int, attributes: Mapping[str, Any]) -> Work:
+    operation, peer = ("send", "comm_dst") if type == NodeType.SEND else ("recv", "comm_src")
+    if attributes.get(peer) is None:
+        raise UsageError(f"has no {peer}, so its peer is not known; Chakra's PyTorch converter does not write one")
+    src, dst, tag = (_whole(attributes, name) for name in ("comm_src", "comm_dst", "comm_tag"))
+    return Work(operation=operation, size_bytes=_comm_size(attributes), src=src, dst=dst, tag=tag or 0)
 
 
-def followers_of(deps: list[tuple[int, ...]]) -> list[list[int]]:
-    followers: list[list[int]] = [[] for _ in deps]
-    for place, earlier in enumerate(deps):
-        for each in earlier:
-            followers[each].append(place)
-    return followers
+def _comm_size(attributes: Mapping[str, Any]) -> int:
+    if (size_bytes := _required(attributes, "comm_size")) > _LARGEST_BYTES:
+        raise UsageError(f"has a comm_size of {size_bytes:,}, and the limit is {_LARGEST_BYTES:,}")
+    return size_bytes
 
 
-def _order(file: str, nodes: list[Node], deps: list[tuple[int, ...]]) -> list[int]:
-    ids = [node.id for node in nodes]
-    if ids == sorted(ids) and all(each < place for place, earlier in enumerate(deps) for each in earlier):
-        return list(range(len(nodes)))
-    followers, unmet, order = followers_of(deps), list(map(len, deps)), []
-    ready = sorted((ids[place], place) for place, count in enumerate(unmet) if not count)
-    while ready:
-        order.append(heapq.heappop(ready)[1])
-        for each in followers[order[-1]]:
-            unmet[each] -= 1
-            if not unmet[each]:
-                heapq.heappush(ready, (ids[each], each))
-    if len(order) < len(nodes):
-        try:
-            graphlib.TopologicalSorter(dict(enumerate(deps))).prepare()
-        except graphlib.CycleError as error:
-            cycle = [ids[place] for place in error.args[1][1:]]
-            raise UsageError(f"{file}: a cycle of dependencies, so these nodes never start: {cycle[:10]}") from None
-    return order
+def _required(attributes: Mapping[str, Any], name: str) -> int:
+    if (value := _whole(attributes, name)) is None:
+        raise UsageError(f"has no {name}")
+    return value
 
 
-def _chain_series(nodes: list[Node], deps: list[tuple[int, ...]], order: list[int]) -> None:
-    latest: dict[Hashable, int] = {}
-    for place in order:
-        if nodes[place].operation:
-            series = nodes[place].series
-            if series in latest and latest[series] not in deps[place]:
-                deps[place] += (latest[series],)
-            latest[series] = place
+def _whole(attributes: Mapping[str, Any], name: str) -> int | None:
+    value = attributes.get(name)
+    if isinstance(value, float) and value.is_integer() and value < 2**64:
+        value = int(value)
+    if value is not None and (not isinstance(value, int) or value < 0):
+        raise UsageError(f"needs a whole number from 0 as its {name}, not {value!r}")
+    return value

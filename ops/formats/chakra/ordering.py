@@ -1,134 +1,143 @@
-"""Matches the ranks' communication nodes, and chooses the order in which each rank queues its nodes.
+"""Matches the ranks' nodes into operations, and chooses the order in which each rank queues its nodes.
+
+An operation is a collective, a message, or one node that does not communicate. A *series* is the operations that run
+one at a time: a rank's lane, a group's collectives, or the messages with the same ends and tag. A member's nth node in
+a series meets the nth of each other member.
 
 A graph leaves independent nodes in any order, and a stream needs one. All the ranks' orders are cut from a single one,
-so they conflict only if the graphs leave no way out. It is a list schedule: a free lane takes its ready node with
-the lowest id, as in ASTRA-sim. The times here are guesses that only decide the order; the timeline does the timing.
+so they conflict only if the graphs leave no way out. It is a list schedule: a series takes its ready operation with the
+lowest id, as in ASTRA-sim. The times here are guesses that only decide the order; the timeline does the timing.
 """
 
-import collections
-import heapq
 from collections.abc import Hashable
+from typing import NamedTuple
 
-import msgspec
+import numpy as np
 
+from ....scheduler.table.records import Bools, Ints
+from ....scheduler.table.rows import NONE
 from .folder import Trace
-from .nodes import Node, followers_of
+from .list_schedule import LATEST_US, start_turns
+from .nodes import Work
 
 #: On the slow side, so that work which could run beside a transfer is not queued behind what waits for it.
 _GUESSED_LATENCY_US, _GUESSED_BYTES_PER_US = 20, 25_000
+_GUESSED_FLOPS_PER_US, _GUESSED_MEMORY_BYTES_PER_US = 500_000_000, 2_000_000
 
 
-class Operation(msgspec.Struct, eq=False):
-    """The nodes that make one collective or one message."""
-
-    #: By rank.
-    places: dict[int, int] = {}
-    #: How many of them are not ready. Some never are, if the graphs deadlock.
-    unready: int = 0
-    #: Whether it is an all-to-all whose members send different amounts, which is no fault.
-    is_uneven: bool = False
-    #: Whether its nodes differ in `comm_size`.
-    sizes_differ: bool = False
-
-
-class _Lane(msgspec.Struct):
-    is_busy: bool = False
-    #: A heap of id and place.
-    ready: list[tuple[int, int]] = []
+class _Series(NamedTuple):
+    #: For each rank, its nodes' operations. They are numbered series after series.
+    operations: list[Ints]
+    #: For each series, how many operations it has, and how many ranks must take part in each.
+    lengths: Ints
+    sizes: Ints
 
 
 class Schedule:
     def __init__(self, trace: Trace) -> None:
-        self._graphs = graphs = trace.graphs
-        #: For each rank, its communication nodes' operations, by place.
-        self.operations = _matched(trace)
-        #: For each rank, the places of all its nodes.
-        self.orders: list[list[int]] = [[] for _ in graphs]
-        self._followers = [followers_of(graph.deps) for graph in graphs]
-        self._unmet = [list(map(len, graph.deps)) for graph in graphs]
-        self._lanes = [collections.defaultdict[str, _Lane](_Lane) for _ in graphs]
-        #: The rank and place of each running node, by when it ends; and a heap of those times.
-        self._ending: dict[int, list[tuple[int, int]]] = {}
-        self._times_us: list[int] = []
-        self._run()
-        for graph, order in zip(graphs, self.orders, strict=True):
-            if len(order) < len(graph.order):  # the rest is stuck, and the checks will say why
-                started = set(order)
-                order += [place for place in graph.order if place not in started]
-        del self._followers, self._unmet
+        self._trace, series = trace, _series(trace)
+        #: For each rank, its nodes' operations.
+        self.operations = series.operations
+        members = np.bincount(np.concatenate(series.operations))
+        is_whole = members == np.repeat(series.sizes, series.lengths)
+        self._turns = start_turns(series.lengths, self._guesses_us(len(members)), *self._edges(series, is_whole))
+        #: For each operation: whether all its ranks have it and can reach it, and whether they differ in `comm_size`.
+        self.can_run: Bools = is_whole & (self._turns != NONE)
+        self.sizes_differ = np.zeros(len(members), bool)
+        #: The names, such as "all_to_all", of those that do.
+        self.with_sizes_that_differ: set[str] = set()
+        #: For an all-to-all whose members send different amounts, which is no fault: each member's `comm_size`.
+        self.uneven_sizes: dict[int, list[int]] = {}
+        self._compare_sizes(is_whole)
 
-    def _run(self) -> None:
-        for rank, unmet in enumerate(self._unmet):
-            for place in self._graphs[rank].order:
-                if not unmet[place]:
-                    self._make_ready(rank, place, 0)
-            self._fill_lanes(rank, 0)
-        while self._times_us:
-            now_us = heapq.heappop(self._times_us)
-            ended = self._ending.pop(now_us)
-            for rank, place in ended:
-                if lane := self._graphs[rank].nodes[place].lane:
-                    self._lanes[rank][lane].is_busy = False
-                unmet = self._unmet[rank]
-                for follower in self._followers[rank][place]:
-                    unmet[follower] -= 1
-                    if not unmet[follower]:
-                        self._make_ready(rank, follower, now_us)
-            for rank, _ in ended:
-                self._fill_lanes(rank, now_us)
+    def order(self, rank: int) -> Ints:
+        """The places of all its nodes. Those that are stuck come last, and the checks will say why."""
+        by_id = self._trace.graphs[rank].order
+        turns = self._turns[self.operations[rank][by_id]]
+        return by_id[np.argsort(np.where(turns == NONE, len(self._turns), turns), kind="stable")]
 
-    def _make_ready(self, rank: int, place: int, now_us: int) -> None:
-        node = self._graphs[rank].nodes[place]
-        if node.lane:
-            heapq.heappush(self._lanes[rank][node.lane].ready, (node.id, place))
-            return
-        operation = self.operations[rank][place]
-        operation.unready -= 1
-        if not operation.unready:
-            self._start(list(operation.places.items()), now_us + _guessed_us(node))
+    def _guesses_us(self, count: int) -> Ints:
+        rows, works = self._trace.nodes.rows, self._trace.nodes.works
+        guessed_us = np.array([min(_guessed_us(work), LATEST_US) for work in works])[rows["work"]]
+        nodes_us, operations_us = np.where(rows["duration_us"], rows["duration_us"], guessed_us), np.zeros(count, int)
+        for file, operations in zip(self._trace.files, self.operations, strict=True):
+            operations_us[operations] = nodes_us[file.numbers]
+        return operations_us
 
-    def _fill_lanes(self, rank: int, now_us: int) -> None:
-        for lane in self._lanes[rank].values():
-            if lane.ready and not lane.is_busy:
-                lane.is_busy, place = True, heapq.heappop(lane.ready)[1]
-                self._start([(rank, place)], now_us + self._graphs[rank].nodes[place].duration_us)
+    def _edges(self, series: _Series, is_whole: Bools) -> tuple[Ints, Ints]:
+        """The graphs' own, and some that keep a series in the order of its ids.
 
-    def _start(self, nodes: list[tuple[int, int]], end_us: int) -> None:
-        for rank, place in nodes:
-            self.orders[rank].append(place)
-        if end_us in self._ending:
-            self._ending[end_us] += nodes
-        else:
-            self._ending[end_us] = nodes
-            heapq.heappush(self._times_us, end_us)
+        A recorded run had that order. And an operation that lacks a rank must not overtake those that have them all.
+        """
+        pairs = list(zip(self.operations, self._trace.graphs, strict=True))
+        is_recorded = any(file.is_recorded for file in self._trace.files)
+        firsts = np.cumsum(series.lengths) - series.lengths
+        is_kept = ~np.logical_and.reduceat(is_whole, firsts) | (is_recorded & (series.sizes > 1))
+        follows = np.repeat(is_kept, series.lengths)
+        follows[firsts] = False
+        chained = np.flatnonzero(follows).astype(np.int32)
+        earlier = np.concatenate([*(operations[graph.earlier] for operations, graph in pairs), chained - 1])
+        return earlier, np.concatenate([*(operations[graph.later] for operations, graph in pairs), chained])
 
-
-def _guessed_us(node: Node) -> int:
-    return node.duration_us or _GUESSED_LATENCY_US + node.size_bytes // _GUESSED_BYTES_PER_US
+    def _compare_sizes(self, is_whole: Bools) -> None:
+        works, ranks = self._trace.nodes.works, range(len(self.operations))
+        sizes = np.array([work.size_bytes if work.operation else 0 for work in works])
+        is_all_to_all = np.array([work.operation == "all_to_all" for work in works])
+        seen, may_differ = np.full(len(is_whole), NONE), is_whole.copy()
+        for rank in ranks:
+            operations, own = self.operations[rank], self._trace.works_of(rank)
+            self.sizes_differ[operations] |= (seen[operations] != NONE) & (seen[operations] != sizes[own])
+            seen[operations] = sizes[own]
+            may_differ[operations] &= is_all_to_all[own]
+        for rank in ranks if self.sizes_differ.any() else ():
+            operations, own = self.operations[rank], self._trace.works_of(rank)
+            for place in np.flatnonzero(self.sizes_differ[operations]):
+                operation, work = int(operations[place]), works[own[place]]
+                self.with_sizes_that_differ.add(work.operation)
+                if may_differ[operation]:
+                    self.uneven_sizes.setdefault(operation, []).append(work.size_bytes)
 
 
-def _matched(trace: Trace) -> list[dict[int, Operation]]:
-    """The nth node of a series meets the nth of each other member, or of the other end."""
-    all_series = collections.defaultdict[Hashable, list[Operation]](list)
-    matched: list[dict[int, Operation]] = []
+def _guessed_us(work: Work) -> int:
+    if work.operation:
+        return _GUESSED_LATENCY_US + work.size_bytes // _GUESSED_BYTES_PER_US
+    return max(work.flops // _GUESSED_FLOPS_PER_US, work.size_bytes // _GUESSED_MEMORY_BYTES_PER_US)
+
+
+def _series(trace: Trace) -> _Series:
+    numbers: dict[Hashable, int] = {}
+    sizes, places = list[int](), list[tuple[Ints, Ints]]()
     for rank, graph in enumerate(trace.graphs):
-        counts, own = collections.defaultdict[Hashable, int](int), {}
-        for place in graph.order:
-            if (node := graph.nodes[place]).operation:
-                key: Hashable = node.group
-                if node.is_message:
-                    key = (rank, node.peer, node.tag) if node.operation == "send" else (node.peer, rank, node.tag)
-                series, number = all_series[key], counts[key]
-                counts[key] += 1
-                if number == len(series):
-                    series.append(Operation())
-                operation = own[place] = series[number]
-                operation.places[rank] = place
-                operation.unready += 1
-        matched.append(own)
-    for series in all_series.values():
-        for operation in series:
-            nodes = [trace.graphs[rank].nodes[place] for rank, place in operation.places.items()]
-            operation.sizes_differ = len({node.size_bytes for node in nodes}) > 1
-            operation.is_uneven = operation.sizes_differ and all(node.operation == "all_to_all" for node in nodes)
-    return matched
+        works, inverse = np.unique(trace.works_of(rank), return_inverse=True)
+        of_works = []
+        for work in works.tolist():
+            key, size = _series_key(trace, rank, trace.nodes.works[work])
+            if key not in numbers:
+                numbers[key] = len(sizes)
+                sizes.append(size)
+            of_works.append(numbers[key])
+        series: Ints = np.array(of_works, np.int32)[inverse]
+        places.append((series, _turns_in_series(series, graph.order)))
+    lengths = np.zeros(len(sizes), np.int32)
+    for series, turns in places:
+        np.maximum.at(lengths, series, turns + 1)
+    firsts = (np.cumsum(lengths) - lengths).astype(np.int32)
+    return _Series([firsts[series] + turns for series, turns in places], lengths, np.array(sizes))
+
+
+def _series_key(trace: Trace, rank: int, work: Work) -> tuple[Hashable, int]:
+    """What names its series among all ranks', and how many ranks take part."""
+    if work.lane:
+        return (rank, work.lane), 1
+    if work.is_message:
+        return ((rank, work.peer, work.tag) if work.operation == "send" else (work.peer, rank, work.tag)), 2
+    members = trace.groups[rank][work.group]
+    return (work.group, members), len(members)
+
+
+def _turns_in_series(series: Ints, order: Ints) -> Ints:
+    """For each of a rank's nodes, how many of its series come before it in `order`."""
+    grouped = order[np.argsort(series[order], kind="stable")]
+    turns = np.empty_like(series)
+    turns[grouped] = np.arange(len(series)) - np.searchsorted(series[grouped], series[grouped])
+    return turns

@@ -1,200 +1,173 @@
-"""Queues one rank's nodes: each on a stream, with events for the dependencies between streams."""
+"""Queues the ranks' nodes: each on a stream, with events for the dependencies between streams."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, overload
+from typing import overload
 
-from ....devices.elements import element_type
+import numpy as np
+
 from ....scheduler.stream import Stream
-from ....scheduler.table.handles import Buffer, Event, OnDemand
+from ....scheduler.table.handles import Event, OnDemand
 from ....scheduler.table.kinds import Kind, Option
-from ....scheduler.table.rows import NONE, PS_PER_US, pack_row
+from ....scheduler.table.records import Ints
+from ....scheduler.table.rows import NONE, PS_PER_US, ROW, Rows, pack_row
 from ....scheduler.table.table import Action
 from ...executor.executor import Executor
+from ...executor.launch import Launcher
 from ...executor.rank import Rank
-from ...groups.dispatch import Dispatcher
-from ...groups.group import Group, How
+from ...groups.inline import InlineCall
+from .calls import Caller
 from .folder import Trace
-from .nodes import DEVICE, HOST, MEMORY, WORLD, Graph, Node
-from .ordering import Operation, Schedule
+from .layout import MAIN, Layout, lay_out
+from .nodes import DEVICE, HOST, MEMORY, Node, Work
+from .ordering import Schedule
 
-_COMPUTE = int(Kind.COMPUTE)
+_ROW_BYTES = ROW.itemsize
 
 
 class _Lines(Sequence[str]):
     """A file as text, with a line for each node. Only the lines that are shown are ever made."""
 
-    def __init__(self, nodes: list[Node]) -> None:
-        self._nodes = nodes
+    def __init__(self, nodes: list[Node], numbers: Ints) -> None:
+        self._nodes, self._numbers = nodes, numbers
 
     def __len__(self) -> int:
-        return len(self._nodes)
+        return len(self._numbers)
 
     @overload
     def __getitem__(self, place: int) -> str: ...
     @overload
     def __getitem__(self, place: slice) -> list[str]: ...
     def __getitem__(self, place: int | slice) -> str | list[str]:
-        return list(map(str, self._nodes[place])) if isinstance(place, slice) else str(self._nodes[place])
+        if isinstance(place, slice):
+            return [str(self._nodes[number]) for number in self._numbers[place]]
+        return str(self._nodes[self._numbers[place]])
 
 
-class _TraceGroup(Group):
-    """Its calls carry a node's line."""
+class TraceQueuer:
+    """Keeps what a trace's ranks have in common."""
 
-    site = 0
+    def __init__(self, trace: Trace, algorithms: Mapping[str, Executor]) -> None:
+        self.trace, self.schedule, self.algorithms = trace, Schedule(trace), algorithms
+        self._communicates = np.array([bool(work.operation) for work in trace.nodes.works])
+        self._layouts: dict[Hashable, Layout] = {}
 
-    def _site(self, depth: int = 0) -> int:
-        return self.site
+    async def queue(self, rank: Rank) -> None:
+        if len(self.trace.files[rank.id].numbers):
+            _RankQueuer(self, rank).queue()
+
+    def node_rows(self, launcher: Launcher) -> Rows:
+        """The task of each of the trace's different nodes, less its stream and site. Empty for one that communicates.
+
+        A recorded time has its contention in it already. So a kernel asks for one core, and nothing slows it.
+        """
+        table, cores, rows = launcher.cluster.table, launcher.cluster.table.device.cores, list[bytes]()
+
+        def add_action(name: str) -> int:
+            table.actions.append(Action(name or "compute"))
+            table.pinned_actions = len(table.actions)
+            return len(table.actions) - 1
+
+        actions, empty = OnDemand[str, int](add_action), bytes(_ROW_BYTES)
+        for node in self.trace.nodes.objects:
+            work, time_ps = node.work, node.duration_us * PS_PER_US
+            if work.operation:
+                rows.append(empty)
+            elif work.lane in (HOST, MEMORY):
+                rows.append(pack_row(Kind.SLEEP, 0, 0, 0, 0, 0, 0, 0, 0, time_ps))
+            else:
+                time_ps = time_ps or table.compute_ps(work.flops, work.size_bytes, cores)
+                rows.append(pack_row(Kind.COMPUTE, 0, 0, 0, 0, 0, actions[node.name], 1, 0, round(time_ps / cores)))
+        return np.frombuffer(b"".join(rows), ROW)
+
+    def layout(self, rank: int, order: Ints) -> tuple[Layout, list[str]]:
+        """With the names of its lanes. The main stream takes the lane of the rank's first kernel."""
+        works, graph = self.trace.works_of(rank), self.trace.graphs[rank]
+        numbers, firsts, inverse = np.unique(works, return_index=True, return_inverse=True)
+        own = [(int(each), self.trace.nodes.works[numbers[each]]) for each in np.argsort(firsts)]
+        main = next((work.lane for _, work in own if work.lane not in ("", HOST, MEMORY)), DEVICE)
+        names, of_works = {main: MAIN}, np.empty(len(own), np.int32)
+        for place, work in own:
+            of_works[place] = names.setdefault(_lane_name(work), len(names))
+        lanes, communicates = of_works[inverse], self._communicates[works]
+        key = graph, order.tobytes(), lanes.tobytes(), communicates.tobytes()
+        if key not in self._layouts:
+            self._layouts[key] = lay_out(graph, order.tolist(), lanes.tolist(), communicates.tolist())
+        return self._layouts[key], list(names)
 
 
-def _lanes(graph: Graph, order: list[int]) -> tuple[Hashable, list[Hashable]]:
-    """The main stream's lane, and each node's. Communication that the main stream would only wait for is put on it."""
-    nodes, deps = graph.nodes, graph.deps
-    main = next((node.lane for node in nodes if node.lane not in ("", HOST, MEMORY)), DEVICE)
-    lanes: list[Hashable] = [node.lane or (node.series,) for node in nodes]
-    kernels = iter([place for place in order if lanes[place] == main])
-    last, following = None, next(kernels, None)
-    for place in order:
-        if place == following:
-            last, following = place, next(kernels, None)
-        elif nodes[place].operation and last in deps[place] and following is not None and place in deps[following]:
-            lanes[place], last = main, place
-    return main, lanes
+def _lane_name(work: Work) -> str:
+    if work.is_message:
+        return f"nodes of {work.operation} with rank {work.peer}"
+    return work.lane or f"nodes of group {work.group}"
 
 
-def _waits(graph: Graph, order: list[int], lanes: list[Hashable]) -> dict[int, list[int]]:
-    """The dependencies that need an event: those on other lanes, beyond what the lane has waited for already."""
-    turns, waits = {place: turn for turn, place in enumerate(order)}, dict[int, list[int]]()
-    reached: dict[tuple[Hashable, Hashable], int] = {}
-    for place in order:
-        lane = lanes[place]
-        if others := [each for each in graph.deps[place] if lanes[each] != lane]:
-            for each in sorted(others, key=turns.__getitem__, reverse=True):
-                if reached.get((lane, lanes[each]), NONE) < turns[each]:
-                    reached[lane, lanes[each]] = turns[each]
-                    waits.setdefault(place, []).append(each)
-    return waits
-
-
-class RankQueuer:
-    def __init__(self, rank: Rank, trace: Trace, schedule: Schedule, algorithms: Mapping[str, Executor]) -> None:
-        self._rank, self._trace, self._algorithms = rank, trace, algorithms
-        self._graph, self._order = trace.graphs[rank.id], schedule.orders[rank.id]
-        self._operations, self._table = schedule.operations[rank.id], rank.main.table
-        self._first_site = self._table.sites.of_file(self._graph.file, _Lines(self._graph.nodes)) + 1
-        self._groups: dict[Hashable, _TraceGroup] = {}
-        self._operands: dict[Hashable, tuple[Buffer, ...]] = {}
-        self._actions = OnDemand[str, int](self._action)
+class _RankQueuer:
+    def __init__(self, shared: TraceQueuer, rank: Rank) -> None:
+        trace, self._rank, self._table = shared.trace, rank, rank.main.table
+        self._shared, self._file, self._order = shared, trace.files[rank.id], shared.schedule.order(rank.id)
+        self._layout, self._lane_names = shared.layout(rank.id, self._order)
+        lines = _Lines(trace.nodes.objects, self._file.numbers)
+        self._first_site = self._table.sites.of_file(self._file.name, lines) + 1
+        self._caller = Caller(rank, trace.groups[rank.id], shared.schedule, shared.algorithms)
+        #: By work, for the collectives that have been called once and can be repeated as a single task.
+        self._inline_calls: dict[int, InlineCall] = {}
 
     def queue(self) -> None:
-        nodes, main = self._graph.nodes, self._rank.main
-        main_lane, lanes = _lanes(self._graph, self._order)
-        streams = self._forked(main_lane, lanes)
-        waits = _waits(self._graph, self._order, lanes)
-        awaited = {each for earlier in waits.values() for each in earlier}
-        ends: dict[int, Event] = {}
-        for place in self._order:
-            node, stream, site = nodes[place], streams[lanes[place]], self._first_site + place
-            for each in waits.get(place, ()):
-                _wait(stream, site, ends[each])
-            if node.operation:
-                self._communicate(node, self._operations[place], stream, site)
-            else:
-                self._compute(node, stream, site)
-            if place in awaited:
-                ends[place] = self._record(stream, site, f"node {node.id} has ended")
-        for lane, place in {lanes[place]: place for place in self._order if lanes[place] != main_lane}.items():
-            site = self._first_site + place
-            _wait(main, site, self._record(streams[lane], site, f"node {nodes[place].id} has ended"))
+        table, first_site, streams = self._table, self._first_site, self._forked()
+        rows, works = self._rows(streams), self._shared.trace.works_of(self._rank.id).tolist()
+        inline_calls, ends, queued = self._inline_calls, dict[int, Event](), 0
+        for turn, place, lane, communicates, waits, is_awaited in self._layout.steps:
+            table.tail += rows[queued * _ROW_BYTES : turn * _ROW_BYTES]
+            site, queued = first_site + place, turn + 1
+            for each in waits:
+                _wait(streams[lane], site, ends[each])
+            if not communicates:
+                table.tail += rows[turn * _ROW_BYTES : queued * _ROW_BYTES]
+            elif not ((inline := inline_calls.get(works[place])) and inline.queue_awaited(site)):
+                self._call(place, works[place], streams[lane])
+            if is_awaited:
+                ends[place] = self._record_end(streams[lane], place)
+        table.tail += rows[queued * _ROW_BYTES :]
+        for lane, (_, last) in self._layout.ends.items():
+            _wait(streams[MAIN], first_site + last, self._record_end(streams[lane], last))
 
-    def _forked(self, main_lane: Hashable, lanes: list[Hashable]) -> dict[Hashable, Stream]:
-        rank, streams = self._rank, {main_lane: self._rank.main}
-        begun = self._record(rank.main, self._first_site + self._order[0], "the trace has begun")
-        for place in self._order:
-            if lanes[place] not in streams:
-                node = self._graph.nodes[place]
-                series = f"{node.operation} with rank {node.peer}" if node.is_message else f"group {node.group}"
-                stream = rank.launcher.extra_stream(rank.id, node.lane or f"nodes of {series}", active=True)
-                _wait(stream, self._first_site + place, begun)
-                streams[lanes[place]] = stream
+    def _forked(self) -> dict[int, Stream]:
+        rank, streams = self._rank, {MAIN: self._rank.main}
+        begun = self._record(rank.main, int(self._order[0]), "the trace has begun")
+        for lane, (first, _) in self._layout.ends.items():
+            streams[lane] = rank.launcher.extra_stream(rank.id, self._lane_names[lane], active=True)
+            _wait(streams[lane], self._first_site + first, begun)
         return streams
 
-    def _record(self, stream: Stream, site: int, name: str) -> Event:
+    def _rows(self, streams: Mapping[int, Stream]) -> bytes:
+        """A row for each node, in the order of queueing."""
+        self._table.require_room(len(self._order))
+        rows = self._rank.launcher.state(self._shared.node_rows).take(self._file.numbers[self._order])
+        ids = np.array([streams.get(lane, streams[MAIN]).id for lane in range(len(self._lane_names))])
+        rows["stream"], rows["site"] = ids[self._layout.lanes], self._order + self._first_site
+        return rows.tobytes()
+
+    def _call(self, place: int, number: int, stream: Stream) -> None:
+        work, schedule = self._shared.trace.nodes.works[number], self._shared.schedule
+        operation = int(schedule.operations[self._rank.id][place])
+        self._caller.call(work, operation, stream, self._first_site + place)
+        if number not in self._inline_calls and self._may_repeat(work) and (inline := self._caller.as_inline(work)):
+            self._inline_calls[number] = inline
+
+    def _may_repeat(self, work: Work) -> bool:
+        """Whether all its group's nodes are on the main stream, and alike nodes always make alike calls."""
+        if work.is_message or self._lane_names.index(_lane_name(work)) in self._layout.ends:
+            return False
+        return work.operation not in self._shared.schedule.with_sizes_that_differ
+
+    def _record_end(self, stream: Stream, place: int) -> Event:
+        node = self._shared.trace.nodes.objects[self._file.numbers[place]]
+        return self._record(stream, place, f"node {node.id} has ended")
+
+    def _record(self, stream: Stream, place: int, name: str) -> Event:
         event = self._table.add_signal(Event, stream.rank, name)
-        stream.queue(site, Kind.EVENT_RECORD, ref=event.id, options=Option.UNTIMED)
+        stream.queue(self._first_site + place, Kind.EVENT_RECORD, ref=event.id, options=Option.UNTIMED)
         return event
-
-    def _action(self, name: str) -> int:
-        self._table.actions.append(Action(name or "compute"))
-        return len(self._table.actions) - 1
-
-    def _compute(self, node: Node, stream: Stream, site: int) -> None:
-        """A recorded time has its contention in it already. So a kernel asks for one core, and nothing slows it."""
-        table, time_ps = self._table, node.duration_us * PS_PER_US
-        if node.lane in (HOST, MEMORY):
-            stream.queue(site, Kind.SLEEP, amount=time_ps)
-        else:
-            work_ps = round(time_ps / table.device.cores)
-            table.tail += pack_row(_COMPUTE, 0, 0, 0, stream.id, site, self._actions[node.name], 1, 0, work_ps)
-
-    def _communicate(self, node: Node, operation: Operation, stream: Stream, site: int) -> None:
-        group = self._group(node, operation)
-        group.site, name = site, node.operation
-        operands: tuple[Any, ...]
-        if name == "all_to_all" and (counts := self._uneven_counts(operation, group)):
-            name, received, sent = "all_to_all_v", counts, [counts[group.id]] * group.size
-            operands = *(self._rank.alloc(sum(each), "uint8", name) for each in (received, sent)), received, sent
-        elif operation.sizes_differ and name in ("reduce_scatter", "scatter"):
-            # Rounding up to equal blocks could hide the mismatch, so the call's count is the very `comm_size`.
-            operands = tuple(self._rank.alloc(node.size_bytes * blocks, "uint8", name) for blocks in (1, group.size))
-        else:
-            operands = self._buffers(node, group)
-        if node.is_message:
-            operands += (1 - group.id,)
-        how: How = {"algorithm": self._algorithms.get("send_recv" if node.is_message else name), "stream": stream}
-        getattr(group, name)(*operands, **how)
-
-    def _group(self, node: Node, operation: Operation) -> _TraceGroup:
-        """Messages that meet need no tag, as both ends have them in one order. The others keep theirs, as a name."""
-        key: Hashable = node.group
-        if node.is_message:
-            meets = len(operation.places) == 2 and not operation.unready
-            name = "messages" if meets else f"tag {node.tag}"
-            key = node.peer, name
-        if key not in self._groups:
-            if node.is_message:
-                ranks: tuple[int, ...] = tuple(sorted((self._rank.id, node.peer)))
-            else:
-                ranks, name = self._trace.groups[node.group], "world" if node.group == WORLD else node.group
-            dispatcher = self._rank.launcher.state(Dispatcher)
-            self._groups[key] = _TraceGroup(dispatcher, self._rank.main, ranks, name, [], check_buffers=False)
-        return self._groups[key]
-
-    def _uneven_counts(self, operation: Operation, group: Group) -> list[int] | None:
-        """The bytes that each member sends to every other, if they differ. A trace does not keep the real splits."""
-        if not operation.is_uneven or len(operation.places) < group.size:
-            return None
-        nodes = (self._trace.graphs[rank].nodes[place] for rank, place in operation.places.items())
-        return [-(-node.size_bytes // group.size) for node in nodes]
-
-    def _buffers(self, node: Node, group: Group) -> tuple[Buffer, ...]:
-        """The call's output and input, or its one buffer. `comm_size` is the input. A series can reuse them."""
-        key = node.series, group, node.operation, node.size_bytes
-        if key not in self._operands:
-            element = element_type(self._rank.dtype)
-            if node.size_bytes % element.size_bytes:
-                element = element_type("uint8")
-            count, members = node.size_bytes // element.size_bytes, group.size
-            block = -(-count // members)
-            counts = {
-                "all_gather": (count * members, count),
-                "gather": (count * members, count),
-                "reduce_scatter": (block, block * members),
-                "scatter": (block, block * members),
-                "all_to_all": (block * members, block * members),
-                "barrier": (),
-            }.get(node.operation, (count,))
-            self._operands[key] = tuple(self._rank.alloc(each, element.name, node.operation) for each in counts)
-        return self._operands[key]
 
 
 def _wait(stream: Stream, site: int, event: Event) -> None:

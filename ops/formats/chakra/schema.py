@@ -1,8 +1,8 @@
 """Chakra's protobuf messages, with only the fields that are used, and how a file frames them."""
 
 import enum
-import io
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 from ....devices.errors import UsageError, require_extra
@@ -37,16 +37,19 @@ COLLECTIVES = (
     "reduce_scatter",
     "barrier",
 )
-#: An attribute has a field for each of these, with the odd numbers from 3. The even ones are lists, which nothing uses.
+#: An attribute has a field for each of these, with the odd numbers from 3. The even ones are lists of them.
 _VALUE_TYPES = "double float int32 int64 uint32 uint64 sint32 sint64 fixed32 fixed64 sfixed32 sfixed64 bool string"
 #: Each message's fields: number, name and type. A node's name is read as bytes, so that a stray one does no harm.
+#: An `attr` is read as bytes too: most recur, and each is then parsed once.
 _MESSAGES = {
     "Attribute": [
         (1, "name", "string"),
         *((3 + 2 * place, f"{type}_value", f"oneof {type}") for place, type in enumerate(_VALUE_TYPES.split())),
+        (28, "bool_list", "oneof Bools"),
     ],
+    "Bools": [(1, "values", "repeated bool")],
     "Operands": [(1, "values", "bytes")],
-    "Metadata": [(1, "version", "string"), (2, "attr", "repeated Attribute")],
+    "Metadata": [(1, "version", "string"), (2, "attr", "repeated bytes")],
     "Node": [
         (1, "id", "uint64"),
         (2, "name", "bytes"),
@@ -55,10 +58,10 @@ _MESSAGES = {
         (5, "data_deps", "repeated uint64"),
         (7, "duration_micros", "uint64"),
         (8, "inputs", "Operands"),
-        (10, "attr", "repeated Attribute"),
+        (10, "attr", "repeated bytes"),
     ],
 }
-_LONGEST_VARINT_BITS = 70
+_LONGEST_VARINT_BYTES = 10
 
 
 def _message_types() -> list[Any]:
@@ -79,24 +82,45 @@ def _message_types() -> list[Any]:
                     message.oneof_decl.add(name="value")
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in ("Metadata", "Node")]
+    names = "Attribute", "Metadata", "Node"
+    return [message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in names]
 
 
-Metadata, Node = _message_types()
+Attribute, Metadata, Node = _message_types()
 
 
-def attributes_of(message: Any) -> dict[str, Any]:
-    return {each.name: getattr(each, field) for each in message.attr if (field := each.WhichOneof("value"))}
+def attributes_of(packed: Iterable[bytes]) -> dict[str, Any]:
+    """A message's `attr`, by name. The value is None where its type is not read."""
+    return dict(map(_attribute, packed))
 
 
-def records_of(content: bytes, file: str) -> Iterator[bytes]:
+@functools.lru_cache(2**14)
+def _attribute(packed: bytes) -> tuple[str, Any]:
+    attribute = Attribute.FromString(packed)
+    if (field := attribute.WhichOneof("value")) == "bool_list":
+        return attribute.name, tuple(attribute.bool_list.values)
+    return attribute.name, field and getattr(attribute, field)
+
+
+def records_of(content: bytes, file: str) -> list[bytes]:
     """Each record is a varint of its length, and then a message. The first is the `Metadata`; the rest are nodes."""
-    read, number = io.BytesIO(content).read, 0
-    while byte := read(1):
-        number, length, shift = number + 1, byte[0] & 0x7F, 7
-        while byte and byte[0] & 0x80 and shift < _LONGEST_VARINT_BITS:
-            if byte := read(1):
-                length, shift = length | (byte[0] & 0x7F) << shift, shift + 7
-        if not byte or length > len(content) or len(record := read(length)) < length:
-            raise UsageError(f"{file} is cut off in record {number}, or is not a Chakra trace")
-        yield record
+    records, end, size = list[bytes](), 0, len(content)
+    while end < size:
+        start, length = end + 1, content[end]
+        if length > 0x7F:
+            start, length = _long_varint(content, end)
+        end = start + length
+        records.append(content[start:end])
+    if end > size:
+        raise UsageError(f"{file} is cut off in record {len(records)}, or is not a Chakra trace")
+    return records
+
+
+def _long_varint(content: bytes, start: int) -> tuple[int, int]:
+    """Where it ends, and its value. One that never ends reaches past the content."""
+    value = 0
+    for place, byte in enumerate(content[start : start + _LONGEST_VARINT_BYTES]):
+        value |= (byte & 0x7F) << 7 * place
+        if byte <= 0x7F:
+            return start + place + 1, value
+    return len(content), 1

@@ -33,7 +33,7 @@ def test_gbk_is_passed_over_in_a_log_but_not_in_a_task(tmp_path):
 def test_a_folder_is_a_document_with_files(tmp_path):
     for name in ("b.txt", "a.txt"):
         (tmp_path / name).touch()
-    assert [path.name for path in read_document(tmp_path).files] == ["a.txt", "b.txt"]
+    assert [file.base_name for file in read_document(tmp_path).files] == ["a.txt", "b.txt"]
     assert registry.format_of(read_document(tmp_path)) is None
     with pytest.raises(UsageError, match="is a folder, not MSCCL XML"):
         check_sync(tmp_path)
