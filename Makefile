@@ -34,7 +34,6 @@ lint: install
 
 # The last command checks a program with a bug in it, so it must end with findings: exit status 1.
 demo: install
-	$(BIN)/python .ci/compile.py --demo
 	$(BIN)/rankloom run reduce_scatter/birs --topology a3:16 --size 16MiB --trace build/birs.json
 	$(BIN)/rankloom check reduce_scatter/birs --topology a3:16
 	$(BIN)/rankloom check examples/bugs/birs_ready.py:broken --topology a3:8; test $$? -eq 1

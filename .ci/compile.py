@@ -1,9 +1,5 @@
-"""Compiles, in one process, what the tests need; with --demo, only what the demo needs.
+"""Compiles, in one process, what the tests need. Otherwise each of their processes compiles a share."""
 
-Otherwise each of their processes compiles a share.
-"""
-
-import sys
 import tempfile
 from pathlib import Path
 
@@ -12,22 +8,15 @@ import rankloom
 BUGS = Path(__file__).parents[1] / "examples" / "bugs"
 
 
-def compile_for_the_demo(folder: Path) -> None:
-    rankloom.run_sync("reduce_scatter/birs", topology="a3:16").write_trace(folder / "trace.json")
-    rankloom.check_sync("reduce_scatter/birs", topology="a3:16", count=8)
-    rankloom.check_sync(f"{BUGS}/birs_ready.py:broken", topology="a3:8")
-
-
 def compile_for_the_tests(folder: Path) -> None:
     rankloom.run_sync("all_reduce/ring", topology="a3:4").write_report(folder / "report.html")
     rankloom.check_sync("all_reduce/ring", topology="a3:4", count=8).write_report(folder / "report.html")
     rankloom.run_sync("all_reduce/ring", topology="a3:4", faults=["kill:rank=1,us=5"])
+    rankloom.check_sync(f"{BUGS}/birs_ready.py:broken", topology="a3:8")
     for example in ("wait_first", "early_read", "barrier_equal", "barrier_one_by_one"):
         rankloom.check_sync(f"{BUGS / example}.py:broken", topology="flat:3", count=8)
     rankloom.synth_sync("all_gather", topology="dgx1", size="1MiB")
 
 
 with tempfile.TemporaryDirectory() as temporary:
-    compile_for_the_demo(Path(temporary))
-    if "--demo" not in sys.argv:
-        compile_for_the_tests(Path(temporary))
+    compile_for_the_tests(Path(temporary))

@@ -24,7 +24,6 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(**_OPTIONS)(function)
     assert not function.__closure__, "the cache's key leaves out a closure's values"
     dispatcher._cache = CompileCache(function)
-    _ours.add(dispatcher)
     return cast(Function, dispatcher)
 
 
@@ -63,18 +62,20 @@ def prefetch_task(rows: Any, steps: Any, order: Any, place: int) -> None:
         prefetch(steps, order[place + 32])
 
 
-_ours: set[object] = set()
-
-
 class _FirstCompile(numba.core.event.Listener):  # type: ignore[misc]
-    """Explains the pause, once."""
+    """Explains the one long pause, which is for the timeline's loop. No other kernel takes more than some seconds."""
 
     quiet = False
 
     def on_start(self, event: Any) -> None:
-        if event.data["dispatcher"] in _ours and not _FirstCompile.quiet:
+        function = event.data["dispatcher"].py_func
+        is_the_loop = (function.__module__, function.__name__) == (f"{__package__}.engine.loop", "advance")
+        if is_the_loop and not _FirstCompile.quiet:
             compile_quietly()
-            print("rankloom: compiling; this takes some seconds, and is kept for later runs", file=sys.stderr)
+            print(
+                "rankloom: compiling for first use, which takes about half a minute; later runs reuse it",
+                file=sys.stderr,
+            )
 
     def on_end(self, event: Any) -> None:
         pass

@@ -2,18 +2,15 @@
 
 import argparse
 import contextlib
-import functools
 import json
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from ..devices.errors import UsageError, unknown
 from ..jobs.common.options import Options
 
 Given = TypeVar("Given", bound=Options)
-_PATIENCE_S = 1
 _OPTIONAL_VALUES = ("true", "false", "yes", "no", "both")
 
 
@@ -88,36 +85,3 @@ def show(arguments: argparse.Namespace, result: Printable, **extras: Printable) 
         print(json.dumps(result.as_json() | {name: extra.as_json() for name, extra in extras.items()}))
     else:
         print(result, *extras.values(), sep="\n\n")
-
-
-@contextlib.contextmanager
-def progress_bar(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Yields a function of work done and work in all. Once work has taken a while, a terminal shows a bar.
-
-    Until that function is called, the bar follows the stages of single runs.
-    """
-    from ..jobs.common.log import watcher
-
-    with contextlib.ExitStack() as stack:
-        started, counted = time.monotonic(), list[int]()
-
-        @functools.cache
-        def bar() -> tuple[Any, Any]:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            progress = stack.enter_context(
-                Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-            )
-            return progress, progress.add_task(what)
-
-        def draw(doing: str, done: int, total: int) -> None:
-            if time.monotonic() > started + _PATIENCE_S and sys.stderr.isatty():
-                bar()[0].update(bar()[1], description=doing, completed=done, total=total or 1)
-
-        def update(done: int, total: int) -> None:
-            counted[:] = done, total
-            draw(what, done, total)
-
-        stack.callback(watcher.reset, watcher.set(lambda *stage: None if counted else draw(*stage)))
-        yield update

@@ -3,7 +3,8 @@ import sys
 
 from ..devices.files import one_line, require_outputs
 from ..jobs.calibrate.options import CalibrateOptions
-from .arguments import Parser, options_from, progress_bar, show
+from .arguments import Parser, options_from, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:

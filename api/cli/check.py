@@ -2,7 +2,8 @@ import argparse
 
 from ..devices.files import require_outputs
 from ..jobs.common.options import CheckOptions
-from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
+from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:
@@ -22,6 +23,7 @@ def execute(arguments: argparse.Namespace) -> int:
     with quiet_stdout(arguments), progress_bar("shapes") as progress:
         result = block_on(lambda: check_job(arguments.target, options, progress))
     if arguments.report:
-        result.write_report(arguments.report)
+        with progress_bar("writing the report"):
+            result.write_report(arguments.report)
     show(arguments, result)
     return 0 if result.ok else 1

@@ -1,6 +1,7 @@
 import argparse
 
-from .arguments import Parser, progress_bar, show
+from .arguments import Parser, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:

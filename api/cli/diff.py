@@ -2,6 +2,7 @@ import argparse
 
 from ..jobs.diff.options import DiffOptions
 from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:
@@ -17,7 +18,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..jobs.common.blocking import block_on
     from ..jobs.diff.job import diff_job
 
-    with quiet_stdout(arguments):
+    with quiet_stdout(arguments), progress_bar("comparing"):
         result = block_on(lambda: diff_job(arguments.a, arguments.b, options))
     show(arguments, result)
     return 0 if result.ok else 1

@@ -4,6 +4,7 @@ import sys
 
 from ..jobs.export.options import ExportOptions
 from .arguments import Parser, options_from, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:
@@ -19,7 +20,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..jobs.export.job import export_job
 
     # Standard output may be the file itself, so what an executor prints never goes there.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), progress_bar("exporting"):
         result = block_on(lambda: export_job(arguments.target, options))
     if arguments.json or not result.ok:
         show(arguments, result)

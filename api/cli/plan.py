@@ -2,6 +2,7 @@ import argparse
 
 from ..jobs.plan.options import PlanOptions
 from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:
@@ -16,7 +17,7 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..jobs.common.blocking import block_on
     from ..jobs.plan.job import plan_job
 
-    with quiet_stdout(arguments):
+    with quiet_stdout(arguments), progress_bar("planning"):
         plan = block_on(lambda: plan_job(arguments.target, options))
     show(arguments, plan)
     return 0 if plan.ok else 1

@@ -2,7 +2,8 @@ import argparse
 
 from ..devices.files import require_outputs
 from ..jobs.common.options import RunOptions
-from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
+from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 from .views import Views, add_views
 
 

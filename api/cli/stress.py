@@ -1,7 +1,8 @@
 import argparse
 
 from ..jobs.stress.options import StressOptions
-from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
+from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:

@@ -4,7 +4,8 @@ from ..devices.errors import UsageError
 from ..devices.files import require_outputs
 from ..jobs.sweep.files import plot_format
 from ..jobs.sweep.options import SweepOptions
-from .arguments import Parser, options_from, progress_bar, quiet_stdout, show
+from .arguments import Parser, options_from, quiet_stdout, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:

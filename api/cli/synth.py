@@ -1,7 +1,8 @@
 import argparse
 
 from ..jobs.synth.options import SynthOptions
-from .arguments import Parser, options_from, progress_bar, show
+from .arguments import Parser, options_from, show
+from .progress import progress_bar
 
 
 def configure(parser: Parser) -> None:

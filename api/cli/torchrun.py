@@ -8,6 +8,7 @@ from ..devices.files import require_outputs
 from ..devices.outputs import writing
 from ..jobs.torchrun.options import TorchrunOptions
 from .arguments import Parser, options_from
+from .progress import progress_bar
 from .views import Views, add_views
 
 #: torchrun's flags for finding other nodes, restarting workers and keeping their logs. None of that happens here.
@@ -46,7 +47,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from ..jobs.common.blocking import block_on
     from ..jobs.torchrun.job import torchrun_job
 
-    result = block_on(lambda: torchrun_job(arguments.script, arguments.arguments, options))
+    # While the script runs, the terminal is its own.
+    result = block_on(lambda: torchrun_job(arguments.script, arguments.arguments, options, progress_bar("judging")))
     extras = views.write(result)
     if arguments.result:
         document = result.as_json() | {name: extra.as_json() for name, extra in extras.items()}

@@ -8,6 +8,7 @@ from ..devices.errors import UsageError
 from ..devices.files import one_line
 from ..jobs.common import values
 from .arguments import Parser, Printable
+from .progress import progress_bar
 
 if TYPE_CHECKING:
     from ..jobs.common.results import RunResult
@@ -34,8 +35,10 @@ class Views:
     def write(self, result: "RunResult") -> dict[str, Printable]:
         """Write the files. Returns what is to be shown beside the result."""
         if self._arguments.trace:
-            result.write_trace(self._arguments.trace, ranks=self._ranks, arrows=self._arrows)
+            with progress_bar("writing the trace"):
+                result.write_trace(self._arguments.trace, ranks=self._ranks, arrows=self._arrows)
             print(one_line(f"trace written to {self._arguments.trace}"), file=sys.stderr)
         if self._arguments.report:
-            result.write_report(self._arguments.report)
+            with progress_bar("writing the report"):
+                result.write_report(self._arguments.report)
         return {"breakdown": result.breakdown()} if self._arguments.breakdown else {}

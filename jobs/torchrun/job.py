@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,13 @@ def torchrun_sync(script: PathLike, arguments: Sequence[object] = (), **options:
     return block_on(functools.partial(torchrun, script, arguments, **options))
 
 
-async def torchrun_job(script: PathLike, arguments: Sequence[object], options: TorchrunOptions) -> "RunResult":
+async def torchrun_job(
+    script: PathLike,
+    arguments: Sequence[object],
+    options: TorchrunOptions,
+    while_judging: AbstractContextManager[object] | None = None,
+) -> "RunResult":
+    """`while_judging` is entered once the script has ended."""
     require_extra("torchrun", "torch", "torch")
     if not hasattr(os, "fork"):
         raise Unsupported("torchrun forks its ranks, which this system cannot do")
@@ -50,7 +57,7 @@ async def torchrun_job(script: PathLike, arguments: Sequence[object], options: T
     with started(script, [str(each) for each in arguments], options, topology.size, ranks_per_node) as processes:
         from .verdict import run_and_judge  # slow to import, so it is done while the other process imports PyTorch
 
-        return await run_and_judge(script, processes, topology, options)
+        return await run_and_judge(script, processes, topology, options, while_judging or nullcontext())
 
 
 def _require_python(script: str) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from contextlib import AbstractContextManager, ExitStack
 
 from ...devices.errors import Undecidable
 from ...devices.topology import Topology
@@ -30,17 +31,24 @@ _COVERAGE = Coverage(
 _NOMINAL = "compute times are nominal: each operation's bytes and matrix flops at the device's peak rates"
 
 
-async def run_and_judge(name: str, processes: Processes, topology: Topology, options: TorchrunOptions) -> RunResult:
+async def run_and_judge(
+    name: str,
+    processes: Processes,
+    topology: Topology,
+    options: TorchrunOptions,
+    while_judging: AbstractContextManager[object],
+) -> RunResult:
     algorithms = find_algorithms(options.algorithms or {})
     faults = [parse_fault(fault) for fault in options.faults]
     for fault in faults:
         require_possible(fault, topology.size)
     replay = Replay(1, options.seed or 0, options.timeout_s, tuple(dict.fromkeys(map(str, faults))), thorough=True)
-    with collector_paused():
+    with collector_paused(), ExitStack() as stack:
         # The compiled code takes a while to load, and the ranks' process is still importing PyTorch.
         await run_job("all_reduce/ring", RunOptions(topology="flat:2", replay=str(Replay(thorough=True))))
         recording = await record(processes, topology, algorithms)
         processes.end()
+        stack.enter_context(while_judging)
         judge = functools.partial(_judge, topology, options, replay)
         script = Script(name, recording.logs, algorithms, options.check_buffers)
         result = await judge(script)

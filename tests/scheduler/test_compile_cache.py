@@ -3,6 +3,8 @@
 import numba
 import pytest
 
+from rankloom.scheduler import jit
+from rankloom.scheduler.engine import commands, loop
 from rankloom.scheduler.jit import kernel
 
 
@@ -46,3 +48,10 @@ def test_a_numba_with_other_insides_compiles_each_time(monkeypatch):
     monkeypatch.delattr(numba.core.compiler.CompileResult, "_rebuild")
     monkeypatch.delattr(numba.core.compiler.CompileResult, "_reduce")
     assert was_compiled() and was_compiled()
+
+
+def test_only_the_long_compilation_is_announced(monkeypatch, capsys):
+    monkeypatch.setattr(jit._FirstCompile, "quiet", False)
+    for dispatcher, announcements in [(commands.command, 0), (loop.advance, 1), (loop.advance, 0)]:
+        with numba.core.event.trigger_event("numba:compile", data={"dispatcher": dispatcher}):
+            assert capsys.readouterr().err.count("compiling") == announcements
