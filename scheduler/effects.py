@@ -10,12 +10,11 @@ from ..devices.memory import ALWAYS_FITS_BYTES, Backing, require_memory
 from .engine.timeline import Timeline
 from .known_values import MAX_DERIVED_BYTES
 from .state import Mark, Outcome
+from .table.addresses import offset_of, region_of
 from .table.handles import Buffer
 from .table.kinds import MOVES, Kind, Option, is_move, is_reduce
-from .table.rows import OFFSET_BITS
 from .table.table import Launch, TaskTable
 
-_OFFSET_MASK = (1 << OFFSET_BITS) - 1
 _HAS_EFFECT = np.zeros(len(Kind), bool)
 _HAS_EFFECT[
     [*MOVES, Kind.STORE, Kind.ADD, Kind.BEGIN, Kind.MEMSET, Kind.FILL, Kind.DIVIDE, Kind.COMPUTE, Kind.FREE]
@@ -51,7 +50,7 @@ class Memory:
         sizes = np.concatenate((rows["amount"], touches["size_bytes"]))
         if sizes.sum(dtype=float) > ALWAYS_FITS_BYTES:
             order = np.argsort(starts)
-            order = order[~np.isin(starts[order] >> OFFSET_BITS, list(self._backings))]
+            order = order[~np.isin(region_of(starts[order]), list(self._backings))]
             starts, ends = starts[order], np.maximum.accumulate((starts + sizes)[order])
             require_memory(int((ends - np.maximum(starts, np.roll(ends, 1) * (np.arange(len(ends)) > 0))).sum()))
 
@@ -61,7 +60,7 @@ class Memory:
             self._backings.pop(buffer.region.id, None)
 
     def _view(self, address: int, size_bytes: int, overwriting: bool = False, lasting: bool = False) -> np.ndarray:
-        backing = self._backings.get(address >> OFFSET_BITS)
+        backing = self._backings.get(region_of(address))
         if backing is None:
             region = self._table.region_at(address)
             backing = self._backings[region.id] = Backing(
@@ -72,7 +71,7 @@ class Memory:
             )
         if lasting:
             backing.pin()
-        return backing.view(address & _OFFSET_MASK, size_bytes, overwriting)
+        return backing.view(offset_of(address), size_bytes, overwriting)
 
     def array(self, buffer: Buffer, overwriting: bool = False) -> np.ndarray:
         """The buffer's memory itself, not a copy."""

@@ -10,7 +10,7 @@ from .table.records import Bool, Int32, Int64, Record, UInt8, layout
 from .table.rows import NEVER_PS, NONE
 
 #: The low bits of a tie-breaker hold the stream, and the bits above them its number and its rank.
-STREAM_BITS, NUMBER_BITS = 22, 23
+STREAM_BITS, NUMBER_BITS = 24, 21
 #: Added to a timeout's tie-breaker, so that a signal that arrives on the dot is in time.
 LAST = 1 << 62
 
@@ -20,6 +20,7 @@ class StreamState(Record):
     task: Int32
     last: Int32
     rank: Int32
+    number: Int32
     heap_slot: Int32
     next_waiter: Int32
     jittered: Int32  # the task that has had its random delay
@@ -57,6 +58,12 @@ class EventHeap(NamedTuple):
     clock: NDArray[Clock]
     entries: NDArray[HeapEntry]
     streams: NDArray[StreamState]
+
+
+@inline
+def tie_of(rank: int, number: int, stream: int) -> int:
+    """From 2**20 up, numbers rise with the streams themselves. Only the hidden ones, from 2**22, need come later."""
+    return (((rank << NUMBER_BITS) + min(number, 2**20) + (number >> 22)) << STREAM_BITS) + stream
 
 
 @inline

@@ -6,8 +6,8 @@ from operator import itemgetter
 import numpy as np
 
 from ..devices.elements import ELEMENT_TYPES, UFUNCS
+from .table.addresses import region_of
 from .table.handles import Buffer
-from .table.rows import OFFSET_BITS
 from .table.table import Launch, TaskTable
 
 #: A larger memset or sum is not worked out, so that a run without data stays small.
@@ -32,10 +32,10 @@ class KnownValues:
 
     def _cut(self, address: int, size_bytes: int) -> tuple[list[Run], slice]:
         """Split runs at both ends of a range. Returns the region's runs, and which of them lie in the range."""
-        runs = self._runs.get(address >> OFFSET_BITS)
+        runs = self._runs.get(region_of(address))
         if runs is None:
             region = self._table.region_at(address)
-            whole = [(region.id << OFFSET_BITS, _zeros(region.size_bytes))] if region.zeroed else []
+            whole = [(region.start, _zeros(region.size_bytes))] if region.zeroed else []
             runs = self._runs[region.id] = whole
         places = []
         for edge in (address, address + size_bytes):
@@ -60,7 +60,7 @@ class KnownValues:
         runs[inside] = [] if values is None or not size_bytes else [(address, values.view(np.uint8))]
 
     def copy(self, dst: int, src: int, size_bytes: int) -> None:
-        runs = self._runs.get(src >> OFFSET_BITS, [])
+        runs = self._runs.get(region_of(src), [])
         place = bisect.bisect_right(runs, src, key=_address) - 1
         if place >= 0 and (first := src - runs[place][0]) + size_bytes <= len(runs[place][1]):
             moved = [(dst, runs[place][1][first : first + size_bytes])]  # The source stays in one piece.

@@ -6,9 +6,10 @@ import numpy as np
 
 from ..devices.files import plain
 from ..scheduler.state import Outcome
+from ..scheduler.table.addresses import offset_of, region_of
 from ..scheduler.table.kinds import Kind, has_bytes, is_move, is_sized
 from ..scheduler.table.records import Ints
-from ..scheduler.table.rows import NONE, OFFSET_BITS
+from ..scheduler.table.rows import NONE
 from .page import packed
 from .spans import Spans, place_of, renumbered
 
@@ -57,12 +58,12 @@ def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
 def _operands(spans: Spans, present: Ints) -> tuple[list[tuple[str, int]], dict[str, Ints]]:
     """Each buffer's name and element size; and for each span's dst and src, its buffer and offset in bytes."""
     addresses, regions = np.stack([spans.rows["dst"], spans.rows["src"]]) * present, spans.execution.table.regions
-    used, places = renumbered(addresses[present] >> OFFSET_BITS)
+    used, places = renumbered(region_of(addresses[present]))
     buffers: dict[tuple[str, int], int] = {}
     keys = ((plain(regions[region].name), regions[region].element.size_bytes) for region in used.tolist())
     numbers = np.full(present.shape, NONE)
     numbers[present] = np.array([buffers.setdefault(key, len(buffers)) for key in keys], np.int64)[places]
-    offsets = addresses & (2**OFFSET_BITS - 1)
+    offsets = offset_of(addresses)
     return list(buffers), {"dst": numbers[0], "src": numbers[1], "dstOffset": offsets[0], "srcOffset": offsets[1]}
 
 

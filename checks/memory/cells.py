@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from ...devices.errors import UsageError
 from ...scheduler.execution import Execution
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import is_move
 from ...scheduler.table.records import Ints
-from ...scheduler.table.rows import OFFSET_BITS
 from .accesses import ACCESS, Access, list_accesses, renumber
 
 
@@ -35,7 +35,7 @@ def cut(execution: Execution) -> Cells:
     buffers = [buffer for launch in execution.launches for buffer in (launch.input, launch.output, launch.scratch)]
     ends = [address for buffer in buffers for address in (buffer.address, buffer.address + buffer.size_bytes)]
     edges, cells = np.unique(np.concatenate((met, np.array(ends, np.int64))), return_inverse=True)
-    if edges[-1] >> OFFSET_BITS >= max(len(execution.table.regions), 1):
+    if region_of(edges[-1]) >= max(len(execution.table.regions), 1):
         raise UsageError("a task uses a buffer from another run")
     renumber(accesses, cells)
     return Cells(edges, starts, accesses, first)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from ...scheduler.jit import inline, kernel, prefetch_task
 from ...scheduler.state import Outcome, Steps
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.records import Int32, Int64, Ints, Record, layout
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Mode, Rows
+from ...scheduler.table.rows import NONE, Mode, Rows
 from .accesses import MODE_BITS
 from .cells import Cells
 from .repeats import Repeats, cells_to_visit
@@ -182,7 +183,7 @@ def list_conflicts(rows: Rows, steps: Steps, order: Ints, cells: Cells, owners: 
             for part in range(count):
                 for cell in range(found.seen.ranges[part, 0], found.seen.ranges[part, 1]):
                     _touch(found, cell, task, row.stream, access.mode, repeat)
-            rank = owners.of_region[cells.edges[access.first] >> OFFSET_BITS]
+            rank = owners.of_region[region_of(cells.edges[access.first])]
             if found.totals[0].full:
                 return
             if rank != NONE and (_is_plain_write(access.mode) or not found.totals[0].from_writes):

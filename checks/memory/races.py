@@ -9,9 +9,10 @@ from ...devices.errors import Undecidable
 from ...scheduler.execution import Execution
 from ...scheduler.ranges import expand_ranges
 from ...scheduler.state import Outcome
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import PACKET_READS, Kind, is_data_wait
 from ...scheduler.table.records import Ints
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Mode
+from ...scheduler.table.rows import NONE, Mode
 from ..causes import MOST_CASES
 from ..order.deliveries import deliveries_of
 from ..order.graph import Graph
@@ -108,7 +109,7 @@ def _shared_range(execution: Execution, cells: Cells, pairs: Ints) -> Ints:
     Packets count where they lie in their window, which is what a wait covers, and not where their payload is kept.
     """
     payloads = [mailbox.payload.region.id for mailbox in execution.table.mailboxes.values() if mailbox.payload]
-    is_payload = np.isin(cells.edges >> OFFSET_BITS, payloads)
+    is_payload = np.isin(region_of(cells.edges), payloads)
     writers, places = expand_ranges(*(cells.starts[pairs[0] - cells.first_task + each] for each in (0, 1)))
     is_write = cells.accesses["mode"][places] != Mode.READ
     writers, written = writers[is_write], cells.accesses[places[is_write]]

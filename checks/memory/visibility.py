@@ -10,10 +10,11 @@ import numpy as np
 
 from ...scheduler.execution import Execution
 from ...scheduler.ranges import expand_ranges
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.flag_values import satisfies
 from ...scheduler.table.kinds import Kind, Option, is_data_wait, is_on_flag, is_put
 from ...scheduler.table.records import Bools, Ints
-from ...scheduler.table.rows import NONE, OFFSET_BITS
+from ...scheduler.table.rows import NONE
 from ..order.deliveries import deliveries_of
 from ..order.graph import Graph
 from ..order.signal_history import completed, first_from, history_of
@@ -119,7 +120,7 @@ class Visibility:
         """For each put, the fence on a lane that follows its issuer's fenced puts to the same rank; or NONE."""
         execution, rows = self._execution, self._execution.rows
         fences = self._fences[rows["options"][self._fences] & Option.IMPLIED != 0]
-        ranks = [execution.table.regions[region].rank for region in (rows["dst"][puts] >> OFFSET_BITS).tolist()]
+        ranks = [execution.table.regions[region].rank for region in region_of(rows["dst"][puts]).tolist()]
         fence_issuers, put_issuers = (self._issuers[self._streams[each]] for each in (fences, puts))
         size = execution.topology.size
         return _nearest(

@@ -5,9 +5,10 @@ import numpy as np
 from ...scheduler.execution import Execution
 from ...scheduler.jit import kernel
 from ...scheduler.state import Outcome, Steps
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import Kind, is_move, is_reduce
 from ...scheduler.table.records import Bools, Ints
-from ...scheduler.table.rows import OFFSET_BITS, Rows
+from ...scheduler.table.rows import Rows
 from ..memory.cells import Cells
 from ..memory.repeats import WIDE_CELLS
 
@@ -25,7 +26,7 @@ def _mark_dead(rows: Rows, steps: Steps, order: Ints, cells: Cells, next_copies:
         first, end = cells.starts[task - cells.first_task], cells.starts[task - cells.first_task + 1]
         for number in range(first, end):
             access = cells.accesses[number]
-            later = next_copies[cells.edges[access.first] >> OFFSET_BITS]
+            later = next_copies[region_of(cells.edges[access.first])]
             if number == first and is_move(kind) and not is_reduce(kind):
                 dead[place] = later[0] <= access.first and access.end <= later[1] and later[2] < next_boundary
                 later[0], later[1], later[2] = access.first, access.end, place

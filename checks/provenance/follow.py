@@ -2,8 +2,9 @@
 
 from ...scheduler.jit import apart, inline, kernel, prefetch_task
 from ...scheduler.state import Mark, Outcome
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import Kind, Option, is_move, is_on_notify, is_reduce
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Mode, Row
+from ...scheduler.table.rows import NONE, Mode, Row
 from .inputs import Inputs, Purpose, Workspace
 from .split_elements import rejoin
 from .values import (
@@ -175,9 +176,7 @@ def follow(contents: Contents, work: Workspace, inputs: Inputs) -> None:
     counts.pieces = len(contents.cells)
     for cell in range(len(contents.cells)):
         contents.cells[cell].first, contents.cells[cell].room = cell, 1
-        label(
-            contents, cell, cell + 1, ZERO_NODE if inputs.zeroed[contents.edges[cell] >> OFFSET_BITS] else POISON_NODE
-        )
+        label(contents, cell, cell + 1, ZERO_NODE if inputs.zeroed[region_of(contents.edges[cell])] else POISON_NODE)
     for place in range(len(inputs.order)):
         prefetch_task(inputs.rows, inputs.steps, inputs.order, place)
         task = inputs.order[place]

@@ -10,9 +10,10 @@ from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
 from ...scheduler.jit import inline, kernel
 from ...scheduler.state import Outcome, Steps
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.kinds import Kind, is_move
 from ...scheduler.table.records import Int64, Ints, Record, layout
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Mode, Rows, Touches
+from ...scheduler.table.rows import NONE, Mode, Rows, Touches
 
 _HELP = "an operation uses its buffers until `work.wait()`; wait for it first"
 
@@ -34,7 +35,7 @@ _USE = layout(Use)
 @inline
 def _user_of(uses: NDArray[Use], starts: Ints, steps: Steps, task: int, address: int, size_bytes: int) -> int:
     """The folded task that was using a range when a write to it ended, or NONE."""
-    first, end = starts[address >> OFFSET_BITS], starts[(address >> OFFSET_BITS) + 1]
+    first, end = starts[region_of(address)], starts[region_of(address) + 1]
     if first == end or steps[task].outcome != Outcome.DONE:
         return NONE
     time_ps, place = steps[task].end_ps, first
@@ -54,7 +55,7 @@ def _user_of(uses: NDArray[Use], starts: Ints, steps: Steps, task: int, address:
 def _first_clash(uses: NDArray[Use], starts: Ints, rows: Rows, steps: Steps, touches: Touches) -> tuple[int, int]:
     """`uses` are by region and start, and `starts` has each region's first. Returns a write and a folded task."""
     for place in range(len(uses)):
-        use, is_first = uses[place], place == starts[uses[place].address >> OFFSET_BITS]
+        use, is_first = uses[place], place == starts[region_of(uses[place].address)]
         use.latest_ps = use.end_ps if is_first else max(use.end_ps, uses[place - 1].latest_ps)
     for touch in touches:
         if touch.mode == Mode.WRITE:
@@ -83,8 +84,8 @@ def buffers_in_use(execution: Execution) -> list[Finding]:
     for name in ("task", "address", "size_bytes"):
         uses[name] = used[name]
     uses["start_ps"], uses["end_ps"] = steps["start_ps"][used["task"]], steps["end_ps"][used["task"]]
-    uses = uses[np.lexsort((uses["start_ps"], uses["address"] >> OFFSET_BITS))]
-    starts = (uses["address"] >> OFFSET_BITS).searchsorted(np.arange(len(table.regions) + 1))
+    uses = uses[np.lexsort((uses["start_ps"], region_of(uses["address"])))]
+    starts = region_of(uses["address"]).searchsorted(np.arange(len(table.regions) + 1))
     write, user = _first_clash(uses, starts, rows, steps, touches)
     if write == NONE:
         return []

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...devices.errors import UsageError, unknown
-from ...scheduler.table.table import MAX_REGION_BYTES
+from ...scheduler.table.addresses import MAX_REGION_BYTES
 from .shape import Shape
 
 #: An array of int64.

@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
+from ...scheduler.table.addresses import region_of
 from ...scheduler.table.handles import Buffer
-from ...scheduler.table.rows import OFFSET_BITS
 from ...scheduler.table.table import TaskTable
 from ...scheduler.table.template import Relocation, Template
 from .resources import Resources
@@ -32,7 +32,7 @@ class KeptLaunch:
         self._spans: dict[int, tuple[int, int]] = {}
         self._templates: dict[int, Template] = {}
         pairs = zip(original._addresses, addresses, strict=True) if original else ()
-        self._relocation = Relocation({old >> OFFSET_BITS: new - old for old, new in pairs})
+        self._relocation = Relocation({region_of(old): new - old for old, new in pairs})
 
     def keep(self, member: int, first: int, end: int) -> None:
         """The executor has queued these rows of the table for a member."""
@@ -72,5 +72,5 @@ class Repeats:
 def _aliasing(addresses: Sequence[int]) -> tuple[tuple[int, int], ...]:
     """For each address, the first one in the same region and its distance from that. A region moves as a whole."""
     firsts: dict[int, int] = {}
-    places = [firsts.setdefault(address >> OFFSET_BITS, place) for place, address in enumerate(addresses)]
+    places = [firsts.setdefault(region_of(address), place) for place, address in enumerate(addresses)]
     return tuple((place, address - addresses[place]) for place, address in zip(places, addresses, strict=True))

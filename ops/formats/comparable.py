@@ -11,11 +11,11 @@ from ...checks.happens_before import happens_before
 from ...devices.elements import ELEMENT_TYPES, REDUCTIONS
 from ...devices.errors import Undecidable
 from ...scheduler.execution import Execution
+from ...scheduler.table.addresses import offset_of, region_of, start_of
 from ...scheduler.table.kinds import REDUCES, Kind, Option, is_host_copy, is_move, is_packet_move, is_reduce
 from ...scheduler.table.records import Bools, Ints
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Mode
+from ...scheduler.table.rows import NONE, Mode
 from ...scheduler.table.table import TaskTable
-from .listing import OFFSET_MASK
 from .reading import first_sources, launch_numbers, require_no_host_code, require_plain_launches
 
 MAX_ORDERINGS = 20_000_000
@@ -75,10 +75,10 @@ class Comparable:
         self.tasks: dict[Transfer, int] = self._transfers(tasks[wanted[tasks]])
 
     def _range(self, address: int, size_bytes: int) -> Range:
-        if (window := self._windows.get(address >> OFFSET_BITS)) is not None:
-            address, size_bytes = (window << OFFSET_BITS) + 2 * (address & OFFSET_MASK), 2 * size_bytes
-        region = self.execution.table.regions[address >> OFFSET_BITS]
-        return Range(region.rank, self._buffers.get(region.id, NONE), address & OFFSET_MASK, size_bytes)
+        if (window := self._windows.get(region_of(address))) is not None:
+            address, size_bytes = start_of(window) + 2 * offset_of(address), 2 * size_bytes
+        region = self.execution.table.regions[region_of(address)]
+        return Range(region.rank, self._buffers.get(region.id, NONE), offset_of(address), size_bytes)
 
     def _transfers(self, tasks: Ints) -> dict[Transfer, int]:
         execution, found, repeats = self.execution, {}, Counter[Hashable]()
@@ -158,7 +158,7 @@ def _buffer_names(execution: Execution, moves: Bools) -> dict[int, str | int]:
     lent = [each.region for launch in execution.launches for each in (launch.input, launch.output, launch.scratch)]
     names: dict[int, str | int] = {region.id: region.name for region in lent}
     touches = table.touches[table.touches["mode"] != Mode.FLAG]
-    used = np.concatenate((rows["dst"][moves], rows["src"][moves], touches["address"])) >> OFFSET_BITS
+    used = region_of(np.concatenate((rows["dst"][moves], rows["src"][moves], touches["address"])))
     regions = [table.regions[id] for id in np.setdiff1d(used, np.array(list(_packet_windows(table)), int)).tolist()]
     with_scratch = {region.rank for region in regions if names.get(region.id) == "scratch"}
     for region in (region for region in regions if region.id not in names):

@@ -11,11 +11,12 @@ import numpy as np
 from ...devices.elements import ELEMENT_TYPES, ElementType
 from ...devices.errors import Unsupported, UsageError
 from ...scheduler.stream import Stream
+from ...scheduler.table.addresses import addresses_in, offset_of, region_of
 from ...scheduler.table.handles import Buffer, Event, Notify, Region
 from ...scheduler.table.kinds import Kind, Option, is_local_move, is_move, is_on_event, is_on_notify, is_read
 from ...scheduler.table.operands import check_move
 from ...scheduler.table.records import Ints
-from ...scheduler.table.rows import OFFSET_BITS, TOUCH, Mode, Rows
+from ...scheduler.table.rows import TOUCH, Mode, Rows
 from ...scheduler.table.sites import Sites
 from ...scheduler.table.template import Relocation, Slots, Template
 from ..executor.launch import CollectiveLaunch, Launcher
@@ -23,7 +24,6 @@ from ..executor.rank import Rank
 from ..executor.repeats import remember
 from ..executor.resources import Resources
 
-OFFSET_MASK = (1 << OFFSET_BITS) - 1
 #: The buffers that a launch is lent. In place, the first two name one allocation, from its start.
 LENT = ("input", "output", "scratch")
 _ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES])
@@ -79,10 +79,6 @@ class Listing:
     first_site: Callable[[Sites], int]
 
 
-def address(memory: Ints, offset_bytes: Ints | int) -> Ints:
-    return (np.asarray(memory, np.int64) << OFFSET_BITS) + offset_bytes
-
-
 def require_same(name: str, what: str, given: object, only: object) -> None:
     if given != only:
         raise Unsupported(f"{name} is fixed to {what} {only}, and cannot take {given}")
@@ -128,7 +124,7 @@ class Player:
             self._regions.append(buffer.region)
             bases.append(buffer.address - before * buffer.item_bytes)
         self._bases = np.array(bases, np.int64)
-        self._sizes = np.array([region.size_bytes for region in self._regions], np.int64) - (self._bases & OFFSET_MASK)
+        self._sizes = np.array([region.size_bytes for region in self._regions], np.int64) - offset_of(self._bases)
         self._homes = np.array([memory.rank for memory in listing.memories], np.int64)
         self._stream_ranks = np.array([stream.rank for stream in listing.streams], np.int64)
         #: For each rank that is inside a library call, the task that began it.
@@ -169,7 +165,7 @@ class Player:
         touches["address"] = tasks.firsts[doubles]
         starts = ranks.searchsorted(np.arange(len(self._slots.ranks) + 1))
         cuts = np.unique(np.concatenate((starts, calls, calls + 1)))
-        relocation = Relocation(dict(enumerate((self._bases - address(np.arange(len(self._bases)), 0)).tolist())))
+        relocation = Relocation(dict(enumerate((self._bases - addresses_in(np.arange(len(self._bases)), 0)).tolist())))
         template = Template(rows, touches[touches["size_bytes"] > 0], cuts.tolist())
         return template.bind(self._table, relocation, self._slots), cuts.searchsorted(starts).tolist()
 
@@ -177,7 +173,7 @@ class Player:
         """Returns the rank at the other end of each."""
         kinds, sizes = tasks.rows["kind"][moves], tasks.rows["amount"][moves]
         ranks, operands = ranks[moves], np.array((tasks.rows["dst"][moves], sources[moves]))
-        memories, offsets = operands >> OFFSET_BITS, operands & OFFSET_MASK
+        memories, offsets = region_of(operands), offset_of(operands)
         dst, src = self._bases[memories] + offsets
         near, far = np.where(is_read(kinds), self._homes[memories], self._homes[memories[::-1]])
         bad = (offsets + sizes > self._sizes[memories]).any(axis=0)

@@ -7,11 +7,11 @@ import numpy as np
 from ...devices.elements import reduction_code
 from ...devices.errors import Unsupported
 from ...scheduler.execution import Execution
+from ...scheduler.table.addresses import offset_of, region_of
 from ...scheduler.table.kinds import HOST_COPIES, Kind, is_data_wait, is_move, is_packet_move, is_put, is_reduce
 from ...scheduler.table.records import Bools, Ints
-from ...scheduler.table.rows import NONE, OFFSET_BITS
+from ...scheduler.table.rows import NONE
 from ..collectives.shape import Shape
-from .listing import OFFSET_MASK
 from .reading import first_sources, launch_numbers, refuse_task, require_no_host_code, require_plain_launches
 
 BUFFERS: Final = ("i", "o", "s")
@@ -112,8 +112,8 @@ def chunked(execution: Execution, shape: Shape, capacity: Capacity) -> Chunked:
         for role in (0, 1) if launch.output.count > launch.input.count else (1, 0):
             roles[(launch.input, launch.output)[role].region.id] = role
     homes, zeroed = np.array([(region.rank, region.zeroed) for region in regions], np.int64).T
-    sizes, places = execution.rows["amount"][tasks], addresses >> OFFSET_BITS
-    gpus, buffers, offsets = homes[places], roles[places], addresses & OFFSET_MASK
+    sizes, places = execution.rows["amount"][tasks], region_of(addresses)
+    gpus, buffers, offsets = homes[places], roles[places], offset_of(addresses)
     spare, both = buffers == SCRATCH, np.array((sizes, sizes))
     offsets[spare] = _packed(addresses[spare], both[spare], gpus[spare], lengths[:, SCRATCH])
     whole_bytes = int(np.gcd.reduce(lengths[:, :2].ravel(), initial=shape.count * item_bytes))

@@ -10,16 +10,15 @@ from ...devices.errors import Unsupported
 from ...scheduler.execution import Execution
 from ...scheduler.findings import base_name
 from ...scheduler.state import Outcome
+from ...scheduler.table.addresses import offset_of, region_of
 from ...scheduler.table.gpu_state import GpuCall
 from ...scheduler.table.kinds import Kind, Option, is_move
 from ...scheduler.table.lowering import later_rows
 from ...scheduler.table.records import Bools, Ints
-from ...scheduler.table.rows import NONE, OFFSET_BITS, Rows, Touches
+from ...scheduler.table.rows import NONE, Rows, Touches
 from ...scheduler.table.sites import Site
 from ...scheduler.table.template import Template
 from ..executor.launch import Usage
-
-_OFFSET_MASK = (1 << OFFSET_BITS) - 1
 
 
 class Needs(msgspec.Struct, frozen=True):
@@ -121,7 +120,7 @@ class Recording:
         extents = np.zeros(len(self.table.regions), np.int64)
         spans = (moves["dst"], moves["amount"]), (moves["src"], moves["amount"])
         for addresses, sizes in (*spans, (self.touches["address"], self.touches["size_bytes"])):
-            np.maximum.at(extents, addresses >> OFFSET_BITS, (addresses & _OFFSET_MASK) + sizes)
+            np.maximum.at(extents, region_of(addresses), offset_of(addresses) + sizes)
         return extents
 
     def _by_rank(self, ranks: Ints | list[int], amounts: Ints | Bools | list[int] | None = None) -> list[int]:

@@ -16,7 +16,7 @@ from ...scheduler.hosts import Host
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer, Event
 from ...scheduler.table.kinds import Kind
-from ...scheduler.table.rows import NONE, OFFSET_BITS, pack_row, pack_signal
+from ...scheduler.table.rows import NONE, pack_row, pack_signal
 from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.table import TooManyTasks
 from ..executor.executor import Executor
@@ -119,7 +119,7 @@ class Dispatcher:
         whole = input if output is None or (input is not None and input.count >= output.count) else output
         if whole is None:
             return None
-        return self.origins.get(whole.region.id, whole.region.name), whole.address - (whole.region.id << OFFSET_BITS)
+        return self.origins.get(whole.region.id, whole.region.name), whole.address - whole.region.start
 
     def note_origin(self, region: int, origin: tuple[Hashable, ...]) -> None:
         self.origins[region] = self._copies.setdefault(origin, origin)

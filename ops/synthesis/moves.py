@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...scheduler.table.addresses import addresses_in
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.records import Bools, Floats, Ints
 from ...scheduler.table.rows import NONE, PS_PER_US
 from ..collectives.shape import Collective, Shape
-from ..formats.listing import LENT, address
+from ..formats.listing import LENT
 from ..formats.msccl.wiring import places_in_runs
 from .schedule import Schedule, value_keys
 
@@ -75,7 +76,7 @@ class _Builder:
 
     def _address(self, rank: Ints, memory: int, offset: Ints) -> Ints:
         start = self._starts[rank, memory]
-        return address(rank * len(LENT) + memory, (start + offset) * self._shape.element.size_bytes)
+        return addresses_in(rank * len(LENT) + memory, (start + offset) * self._shape.element.size_bytes)
 
     def _is_kept_in_output(self) -> Bools:
         schedule, chunks = self._schedule, self._schedule.chunks

@@ -2,7 +2,7 @@
 
 import enum
 
-from ..heap import NUMBER_BITS, STREAM_BITS, schedule
+from ..heap import schedule, tie_of
 from ..jit import inline, kernel
 from ..network.flows import leave_links
 from ..state import Mark, Outcome, Phase, State
@@ -34,8 +34,8 @@ class Command(enum.IntEnum):
 def add_streams(state: State, first: int, ranks: Ints, numbers: Ints, active: Ints) -> None:
     for new in range(len(ranks)):
         cursor = state.heap.streams[first + new]
-        cursor.rank, cursor.active = ranks[new], active[new]
-        cursor.tie = (((int(ranks[new]) << NUMBER_BITS) + numbers[new]) << STREAM_BITS) + first + new
+        cursor.rank, cursor.number, cursor.active = ranks[new], numbers[new], active[new]
+        cursor.tie = tie_of(int(ranks[new]), int(numbers[new]), first + new)
         cursor.task = cursor.last = cursor.heap_slot = cursor.jittered = NONE
 
 

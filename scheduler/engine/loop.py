@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..heap import LAST, NUMBER_BITS, STREAM_BITS, Clock, StreamState, schedule, stream_of, unschedule
+from ..heap import LAST, Clock, StreamState, schedule, stream_of, unschedule
 from ..jit import inline, kernel
 from ..network.flows import has_room_for_route, join_links, leave_links
 from ..network.sharing import reshare
@@ -21,8 +21,7 @@ _BUDGET = 1_000_000
 @inline
 def _jitter_ps(clock: Clock, cursor: StreamState, index: int) -> int:
     """A delay that depends on the seed and on the task's name alone: mostly short, now and then long."""
-    number = cursor.tie >> STREAM_BITS & (1 << NUMBER_BITS) - 1
-    name = (np.uint64(cursor.rank) << np.uint64(50)) + np.uint64((number << 26) + index)
+    name = (np.uint64(cursor.rank) << np.uint64(50)) + np.uint64((np.int64(cursor.number) << 26) + index)
     bits = np.uint64(clock.seed) * np.uint64(0x9E3779B97F4A7C15) + name
     for factor in (np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)):
         bits = (bits ^ (bits >> np.uint64(29))) * factor

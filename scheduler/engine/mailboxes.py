@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from ..jit import kernel
 from ..mail import MAIL_ACCESS, MAIL_CELL, Content, Mail, MailAccess, bits_of, first_access, write_cells
 from ..state import Mark, Outcome, State
+from ..table.addresses import region_of
 from ..table.kinds import Kind, is_data_wait, is_move, is_reduce
 from ..table.operands import repeated_bits
 from ..table.records import Ints
-from ..table.rows import NONE, OFFSET_BITS, Mode
+from ..table.rows import NONE, Mode
 from ..table.table import TaskTable
 
 _PAST_ALL = 2**63 - 1
@@ -41,7 +42,7 @@ def _accesses(table: TaskTable, first: int, end: int, regions: list[int]) -> NDA
     found["task"] = np.concatenate((moves, touches["task"]))
     found["address"] = np.concatenate((rows["dst"][moves], touches["address"]))
     found["end"] = found["address"] + np.concatenate((rows["amount"][moves], touches["size_bytes"]))
-    found["signal"] = signals.take(found["address"] >> OFFSET_BITS, mode="clip")
+    found["signal"] = signals.take(region_of(found["address"]), mode="clip")
     found = found[found["signal"] != NONE]
     _fill_contents(table, found)
     return found

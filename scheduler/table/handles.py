@@ -8,7 +8,6 @@ import msgspec
 
 from ...devices.elements import ElementType, element_type
 from ...devices.errors import UsageError
-from .rows import OFFSET_BITS
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -37,14 +36,16 @@ class Region(msgspec.Struct, gc=False):
     element: ElementType
     #: Whether it starts as zeros. All other memory starts poisoned.
     zeroed: bool
+    #: Its first address.
+    start: int
 
     def whole(self) -> "Buffer":
         size = self.element.size_bytes
-        return Buffer(self.id << OFFSET_BITS, self.size_bytes // size, size, self.element, self.rank, self)
+        return Buffer(self.start, self.size_bytes // size, size, self.element, self.rank, self)
 
     def describe(self, address: int, size_bytes: int) -> str:
         """`scratch[0:64]`, in elements."""
-        first, size = address - (self.id << OFFSET_BITS), self.element.size_bytes
+        first, size = address - self.start, self.element.size_bytes
         return f"{self.name}[{first // size}:{-(-(first + size_bytes) // size)}]"
 
 

@@ -14,9 +14,6 @@ PS_PER_S = 10**12
 #: Later than anything that can happen (53 days), with room to add a delay without overflow.
 NEVER_PS = 2**62
 
-#: An address is a region's number, shifted by this much, plus an offset in bytes.
-OFFSET_BITS = 43
-
 
 class Mode(enum.IntEnum):
     """How a task touches memory. Two touches conflict unless they have the same mode and that is not WRITE."""

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from ...devices.elements import ElementType
 from ...devices.errors import Unsupported, UsageError
 from ...devices.topology import Topology
+from .addresses import MAX_NARROW_BYTES, MAX_REGION_BYTES, MAX_REGIONS, WIDE_REGIONS, region_of, start_of
 from .expectation import Expectation
 from .gpu_state import GpuCall, PacketFlag, PutQueue
 from .handles import Buffer, Event, Flag, Mailbox, Notify, Region
@@ -25,15 +26,13 @@ from .kinds import Kind, is_signal
 from .operand_lists import OperandLists
 from .operands import compute_ps
 from .records import Ints
-from .rows import OFFSET_BITS, ROW, TOUCH, Mode, Rows, Touches
+from .rows import ROW, TOUCH, Mode, Rows, Touches
 from .schedule import FoldedCollective, Schedule
 from .signals import Signals
 from .sites import Sites
 
 MAX_TASKS = 64_000_000
-MAX_STREAMS = 2**22
-MAX_REGIONS = 2 ** (63 - OFFSET_BITS) - 1
-MAX_REGION_BYTES = 2**OFFSET_BITS - 1
+MAX_STREAMS = 2**24
 
 #: A stream's number on its rank: 0 for the main stream, i + 1 for sub stream i, and from here for all others.
 FIRST_EXTRA_STREAM = 2**20
@@ -252,13 +251,18 @@ class TaskTable:
         size_bytes = int(count) * element.size_bytes
         if size_bytes > MAX_REGION_BYTES:
             raise UsageError(f"{name} would be {size_bytes:,} bytes; a buffer must be smaller than 8 TiB")
-        if len(self.regions) == MAX_REGIONS:
+        if (number := len(self.regions)) >= WIDE_REGIONS and size_bytes > MAX_NARROW_BYTES:
+            raise UsageError(
+                f"{name} would be {size_bytes:,} bytes; after a run's first {WIDE_REGIONS:,} buffers, "
+                "each must be smaller than 256 GiB"
+            )
+        if number == MAX_REGIONS:
             raise UsageError(f"more than {MAX_REGIONS:,} buffers; reuse some")
-        self.regions.append(Region(len(self.regions), rank, name, size_bytes, element, zeroed))
+        self.regions.append(Region(number, rank, name, size_bytes, element, zeroed, start_of(number)))
         return self.regions[-1].whole()
 
     def region_at(self, address: int) -> Region:
-        return self.regions[address >> OFFSET_BITS]
+        return self.regions[region_of(address)]
 
     def describe_range(self, address: int, size_bytes: int) -> str:
         region = self.region_at(address)

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from .addresses import Number, region_of
 from .gpu_state import GpuCall
 from .handles import Buffer
 from .kinds import Kind, family_test, has_peer, is_move, is_on_flag, is_signal
 from .lowering import queue_call
 from .records import Ints
-from .rows import NONE, OFFSET_BITS, Row, Rows, Touches
+from .rows import NONE, Row, Rows, Touches
 from .table import Action, TaskTable
 
 _has_action = family_test(
@@ -30,8 +31,8 @@ class Relocation:
         # The last entry is past every region, so each search ends on an entry.
         self._regions, self._shifts = np.array([*sorted(shifts.items()), (2**62, 0)], np.int64).T.copy()
 
-    def __call__(self, addresses: Ints | int) -> Ints:
-        regions = addresses >> OFFSET_BITS
+    def __call__(self, addresses: Number) -> Ints:
+        regions = region_of(addresses)
         places = self._regions.searchsorted(regions)
         shifts: Ints = np.where(self._regions[places] == regions, self._shifts[places], 0)
         return addresses + shifts

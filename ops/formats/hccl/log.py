@@ -10,9 +10,9 @@ from ....devices.elements import REDUCTIONS, ElementType, element_type
 from ....devices.errors import UsageError, unknown
 from ....devices.files import require_decoded
 from ....devices.topology import MAX_RANKS
+from ....scheduler.table.addresses import MAX_REGION_BYTES
 from ....scheduler.table.kinds import REDUCES, Kind, is_read, is_signal
 from ....scheduler.table.rows import NONE
-from ....scheduler.table.table import MAX_REGION_BYTES
 
 MAX_LINE = 4096
 MAX_QUEUES = 2**16

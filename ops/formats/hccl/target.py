@@ -13,11 +13,11 @@ from ....devices.elements import ElementType, element_type, reduction_code
 from ....devices.errors import UsageError, unknown
 from ....scheduler.execution import Execution
 from ....scheduler.findings import Finding
+from ....scheduler.table.addresses import MAX_REGION_BYTES, addresses_in
 from ....scheduler.table.kinds import Kind, is_move, is_read, is_signal
 from ....scheduler.table.records import Ints
 from ....scheduler.table.rows import NONE, ROW, Rows
 from ....scheduler.table.sites import Site
-from ....scheduler.table.table import MAX_REGION_BYTES
 from ...collectives.regular import NO_CLAIM, collective_named
 from ...collectives.shape import Collective, Layout, Shape
 from ...executor.executor import Executor
@@ -26,13 +26,11 @@ from ...executor.rank import Rank
 from ..documents import Document, ImportOptions
 from ..listing import (
     LENT,
-    OFFSET_MASK,
     Listing,
     MemorySlot,
     SignalSlot,
     StreamSlot,
     Tasks,
-    address,
     play,
     require_same,
     tell,
@@ -209,7 +207,7 @@ class _ImportedTest:
             for name, offset_bytes, _ in self._test.slices
         ]
         roles, offsets = np.array(spans, np.int64).T[:, slices]
-        return address(homes * len(LENT) + roles, np.minimum(starts[homes, roles] + offsets, OFFSET_MASK))
+        return addresses_in(homes * len(LENT) + roles, starts[homes, roles] + offsets)
 
     def _bits(self, rows: Rows) -> list[SignalSlot]:
         """A notify is on the rank that waits, and named for its sender and topic."""

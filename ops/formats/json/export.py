@@ -16,6 +16,7 @@ from ....devices.topology import Topology
 from ....scheduler.execution import Execution
 from ....scheduler.hosts import StreamError
 from ....scheduler.state import Outcome
+from ....scheduler.table.addresses import offset_of, region_of
 from ....scheduler.table.flag_values import Comparison
 from ....scheduler.table.handles import Event, Notify, Region, spell
 from ....scheduler.table.kinds import (
@@ -30,12 +31,11 @@ from ....scheduler.table.kinds import (
 )
 from ....scheduler.table.lowering import later_rows
 from ....scheduler.table.records import Ints
-from ....scheduler.table.rows import NONE, OFFSET_BITS
+from ....scheduler.table.rows import NONE
 from ...collectives.regular import COLLECTIVES, NO_CLAIM
 from ...collectives.shape import Shape
 from ...executor.executor import Executor
 from ...executor.launch import Usage
-from ..listing import OFFSET_MASK
 from ..reading import first_sources, launch_numbers, refuse_task, require_no_host_code, require_plain_launches
 from . import schema
 from .gpu_calls import GPU_TASKS, class_of, fields_of, span, update_options, wait_options
@@ -222,10 +222,10 @@ class _Writer:
         rows, kind = self._rows, KINDS[task_class]
         if is_move(kind) and task_class not in GPU_TASKS:
             dst, src, amounts = rows["dst"][tasks], rows["src"][tasks], rows["amount"][tasks]
-            columns = [dst >> OFFSET_BITS, dst & OFFSET_MASK, src >> OFFSET_BITS, src & OFFSET_MASK, amounts]
+            columns = [region_of(dst), offset_of(dst), region_of(src), offset_of(src), amounts]
             if task_class is schema.LocalReduceTwo:
                 firsts = first_sources(self._execution, tasks)
-                columns += firsts >> OFFSET_BITS, firsts & OFFSET_MASK
+                columns += region_of(firsts), offset_of(firsts)
             settings = (rows[name][tasks] for name in ("options", "element", "op"))
             options = _each_once(functools.partial(self._move_options, kind), *settings)
             return *(column.tolist() for column in columns), options

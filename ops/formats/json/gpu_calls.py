@@ -7,12 +7,12 @@ import numpy as np
 
 from ....devices.elements import REDUCTIONS, reduction_code
 from ....devices.errors import UsageError
+from ....scheduler.table.addresses import offset_of
 from ....scheduler.table.gpu_state import GpuCall
 from ....scheduler.table.handles import Buffer
 from ....scheduler.table.kinds import PACKET_READS, PUTS, Kind, Option
 from ....scheduler.table.operands import repeated_bits
 from ....scheduler.table.rows import NONE
-from ..listing import OFFSET_MASK
 from . import schema
 from .kinds import CLASSES, KINDS
 
@@ -20,7 +20,7 @@ GPU_TASKS = schema.Fence, schema.Quiet, schema.Put, schema.WritePackets, schema.
 
 
 def span(buffer: Buffer) -> schema.SpanEntry:
-    return schema.SpanEntry(buffer.region.id, buffer.address & OFFSET_MASK, buffer.size_bytes, buffer.dtype)
+    return schema.SpanEntry(buffer.region.id, offset_of(buffer.address), buffer.size_bytes, buffer.dtype)
 
 
 def wait_options(timeout_ps: int) -> schema.WaitOptions | None:

@@ -15,8 +15,9 @@ from ....devices.errors import Unsupported, UsageError
 from ....devices.files import require_decoded
 from ....devices.lookup import load_topology, names_preset
 from ....devices.topology import require_rank_count
+from ....scheduler.table.addresses import MAX_REGIONS
 from ....scheduler.table.sites import Site
-from ....scheduler.table.table import FIRST_EXTRA_STREAM, MAX_REGIONS
+from ....scheduler.table.table import FIRST_EXTRA_STREAM
 from ...collectives.regular import COLLECTIVES, NO_CLAIM, collective_named
 from ...collectives.shape import Collective, Layout, Shape
 from ...executor.executor import Executor

@@ -11,6 +11,7 @@ from ....devices.elements import element_type, reduction_code
 from ....devices.errors import UsageError
 from ....scheduler.engine.timeline import timeout_ps
 from ....scheduler.stream import Stream
+from ....scheduler.table.addresses import addresses_in
 from ....scheduler.table.expectation import Expectation
 from ....scheduler.table.flag_values import Comparison
 from ....scheduler.table.handles import Buffer
@@ -21,7 +22,7 @@ from ....scheduler.table.records import Ints
 from ....scheduler.table.rows import NONE, PS_PER_S, ROW
 from ....scheduler.table.table import Action
 from ...executor.expect import expectation_of, queue_expect
-from ..listing import Call, Player, Tasks, address
+from ..listing import Call, Player, Tasks
 from . import schema
 from .gpu_calls import GPU_TASKS, call_of
 from .kinds import CODES, KINDS
@@ -67,7 +68,7 @@ class LaunchReader:
             return values
 
         def operand(name: str) -> Ints:
-            return address(column(f"{name}_buffer", "buffers"), column(f"{name}_offset_bytes"))
+            return addresses_in(column(f"{name}_buffer", "buffers"), column(f"{name}_offset_bytes"))
 
         rows["kind"][places] = kind
         rows["stream"][places], rows["site"][places] = column("stream", "streams"), column("source", "sources")

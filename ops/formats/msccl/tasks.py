@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 
 from ....devices.elements import ElementType
 from ....devices.errors import UsageError
+from ....scheduler.table.addresses import MAX_REGION_BYTES, addresses_in
 from ....scheduler.table.kinds import Kind, Option
 from ....scheduler.table.records import Ints
 from ....scheduler.table.rows import NONE, ROW
-from ....scheduler.table.table import MAX_REGION_BYTES
-from ..listing import Listing, MemorySlot, SignalSlot, StreamSlot, Tasks, address
+from ..listing import Listing, MemorySlot, SignalSlot, StreamSlot, Tasks
 from .wiring import Dependencies, Fifos, block_columns
 from .xml import BUFFERS, Algo, StepType
 
@@ -136,7 +136,7 @@ class Lowering:
 
     def _operand(self, buffers: Ints, offsets: Ints) -> Ints:
         elements = self._starts[self._gpus, buffers] + offsets * self._chunk
-        return address(self._gpus * _MEMORIES + buffers, elements * self._element.size_bytes)
+        return addresses_in(self._gpus * _MEMORIES + buffers, elements * self._element.size_bytes)
 
     def _handshakes(self) -> tuple[Ints, Ints]:
         """Returns the address of the slot that each step receives from, and of the one that it sends to."""
@@ -155,7 +155,9 @@ class Lowering:
         self._signal(sends, _Phase.TAKE, Kind.RECORD, taken[out], options=Option.UNTIMED | Option.BLOCKING)
         self._signal(sends, _Phase.DELIVER, Kind.RECORD, full[out], options=0)
         self._signal(receives, _Phase.RELEASE, Kind.WAIT, taken[into])
-        slots = address(fifos.slots[:, 1] * _MEMORIES + _FIFO, fifos.offsets * self._chunk * self._element.size_bytes)
+        slots = addresses_in(
+            fifos.slots[:, 1] * _MEMORIES + _FIFO, fifos.offsets * self._chunk * self._element.size_bytes
+        )
         inbox, outbox = np.zeros((2, len(self._gpus)), np.int64)
         inbox[receives], outbox[sends] = slots[into], slots[out]
         return inbox, outbox
