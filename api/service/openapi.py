@@ -15,9 +15,15 @@ MAX_WAIT_S = 300
 Schema = dict[str, Any]
 _PLAIN_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 _DOCUMENT = {"$ref": "#/components/schemas/Document"}
+_FOLDER = {
+    "type": "object",
+    "required": ["files"],
+    "properties": {"name": {"type": "string"}, "files": {"type": "array", "items": _DOCUMENT}},
+}
 _TARGET = {
-    "description": "a built-in name such as all_reduce/ring, or MSCCL XML, an MSCCL++ plan, an HCCL log or an export",
-    "anyOf": [{"type": "string"}, _DOCUMENT],
+    "description": "a built-in name such as all_reduce/ring; MSCCL XML, an MSCCL++ plan, an HCCL log or an export; "
+    "or a Chakra trace, as its files or as a zip or tar archive",
+    "anyOf": [{"type": "string"}, _DOCUMENT, _FOLDER],
 }
 _TARGETS: Schema = {
     "sweep": {"anyOf": [_TARGET, {"type": "array", "items": _TARGET, "minItems": 1}]},
@@ -29,6 +35,10 @@ _CONTENT_OPTIONS = {
     "topology": {
         "description": "a preset such as h100:16, or a file's content or keys (flat:8); a sweep takes a list",
         "anyOf": [{"type": ["string", "object", "array", "null"]}, _DOCUMENT],
+    },
+    "algorithms": {
+        "description": "for a Chakra trace, by collective: a built-in algorithm's name, or a file's content",
+        "anyOf": [{"type": ["object", "array", "string", "null"]}],
     },
     "counts": {
         "description": "the sizes of an uneven collective: even, skewed, or the numbers themselves",

@@ -21,7 +21,7 @@ ACTIONS: Mapping[str, type[Options]] = {
     "diagnose": Options,
 }
 #: The options that name a file elsewhere, and come as content here. All others that can name a file are refused.
-AS_CONTENT = ("topology", "counts")
+AS_CONTENT = ("topology", "counts", "algorithms")
 #: These decide where work is done, which is for the service to say.
 _PLACEMENT = ("workers", "scheduler")
 

@@ -4,6 +4,8 @@ import base64
 import functools
 import io
 import re
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +16,9 @@ from ...devices.lookup import PRESETS, names_preset, parse_topology
 from ...devices.topology import Topology
 from ...ops.collectives.counts_file import WORDS, parse_counts
 from ...ops.formats import Document
+from ...ops.formats.archives import TooLarge, archived_folder, folder_of
+from ...ops.formats.documents import ARCHIVE, RANK_FILE
+from ..common import values
 from ..common.options import Options
 from ..common.targets import built_in_names, is_built_in
 from ..diagnose.dumps import DumpFile
@@ -28,6 +33,7 @@ MAX_UNPACKED_BYTES = 2**28
 _GZIP_MAGIC = b"\x1f\x8b"
 _PYTHON = re.compile(r"^[ \t]*(async def |def |import |from [\w.]+ import |@rankloom)", re.MULTILINE)
 _CONTENT_FORM = 'send its content, as {"name": ..., "content": ...}'
+_FOLDER_FORM = 'a folder is {"name": ..., "files": [{"name": "step.0.et", "base64": ...}, ...]}'
 _NO_CODE = "the service runs no code; send what `rankloom export` makes of the executor"
 
 
@@ -115,7 +121,11 @@ def _content(what: str, value: Any) -> Document | None:
 
 
 def _bytes(what: str, name: str, value: dict[str, Any]) -> bytes:
-    """A file as it is on disk, which may be UTF-16, gzipped or a pickle."""
+    return unpacked(io.BytesIO(_as_on_disk(what, name, value)), name, what, MAX_UNPACKED_BYTES)
+
+
+def _as_on_disk(what: str, name: str, value: dict[str, Any]) -> bytes:
+    """It may be UTF-16, gzipped, an archive or a pickle."""
     for key in sorted(value.keys() - {"name", "base64"}):
         raise unknown(f"key of {what}", _name(what, key), ("name", "base64"))
     try:
@@ -123,9 +133,9 @@ def _bytes(what: str, name: str, value: dict[str, Any]) -> bytes:
         content = base64.b64decode(re.sub(r"\s", "", value["base64"]), validate=True)
     except (TypeError, ValueError):
         raise UsageError(f"{what} {name}: its base64 is not valid") from None
-    if content.startswith(_GZIP_MAGIC) and not name.lower().endswith(".gz"):
+    if content.startswith(_GZIP_MAGIC) and not name.lower().endswith((".gz", ".tgz")):
         raise UsageError(f"{what} {name} is gzipped, so give it a name that ends in .gz")
-    return unpacked(io.BytesIO(content), name, what, MAX_UNPACKED_BYTES)
+    return content
 
 
 def _dump(value: Any) -> DumpFile:
@@ -139,7 +149,43 @@ def _dump(value: Any) -> DumpFile:
     return DumpFile(name, document.text.encode)
 
 
+def _folder(value: Any) -> Document | None:
+    """`value` as a Chakra trace's folder, if it is that: its files, or an archive of them."""
+    if not isinstance(value, dict) or not value.keys() & {"files", "base64"}:
+        return None
+    name = _name("target's name", value.get("name") or "trace")
+    try:
+        if "files" in value:
+            for key in sorted(value.keys() - {"name", "files"}):
+                raise unknown("key of target", _name("target", key), ("name", "files"))
+            if not isinstance(value["files"], list):
+                raise UsageError(f"target: {_FOLDER_FORM}")
+            return folder_of(name, map(_file_of_folder, value["files"]), MAX_UNPACKED_BYTES)
+        if ARCHIVE.fullmatch(name):
+            return archived_folder(name, _bytes("target", name, value), MAX_UNPACKED_BYTES)
+        if RANK_FILE.fullmatch(PurePath(name).name):
+            return folder_of(name, [_file_of_folder(value)], MAX_UNPACKED_BYTES)
+    except TooLarge as error:
+        raise TooMuch(str(error)) from None
+    return None
+
+
+def _file_of_folder(value: Any) -> tuple[str, io.BytesIO]:
+    if not isinstance(value, dict) or "name" not in value:
+        raise UsageError(f"target: {_FOLDER_FORM}")
+    name = _name("file's name", value["name"])
+    if "base64" in value:
+        return name, io.BytesIO(_as_on_disk("file", name, value))
+    if RANK_FILE.fullmatch(PurePath(name).name):
+        raise UsageError(f"file {name} is not text, so send its bytes as base64")
+    document = _content("file", value)
+    assert document
+    return name, io.BytesIO(document.text.encode())
+
+
 def _target(value: Any) -> str | Document:
+    if folder := _folder(value):
+        return folder
     if document := _content("target", value):
         is_data = document.text.lstrip().startswith(("<", "{")) or "rankIdx" in document.text
         if document.name.lower().endswith(".py") or (not is_data and _PYTHON.search(document.text)):
@@ -163,10 +209,9 @@ def _options(action: str, given: dict[str, Any]) -> Options:
         raise unknown(f"option of {action}", _name("option", name), served)
     soc = None if given.get("soc") is None else _name("soc", given["soc"])
     content = {name: given[name] for name in AS_CONTENT if given.get(name) is not None}
-    safe = {
-        name: _topologies(action, value, soc) if name == "topology" else _counts(value)
-        for name, value in content.items()
-    }
+    readers: dict[str, Callable[[Any], object]] = {"counts": _counts, "algorithms": _algorithms}
+    readers["topology"] = lambda value: _topologies(action, value, soc)
+    safe = {name: readers[name](value) for name, value in content.items()}
     # The service's workers already use the cores.
     alone = {"workers": 1} if "workers" in specs else {}
     return ACTIONS[action].read(given | safe | alone)
@@ -189,6 +234,14 @@ def _topology(value: Any, soc: str | None) -> str | Topology:
         f"topology {_name('topology', value)!r} is none of {', '.join(f'{name}:N' for name in PRESETS)}, "
         f"and the service opens no path; for a file, {_CONTENT_FORM}"
     )
+
+
+def _algorithms(value: Any) -> dict[str, str | Document]:
+    """A name without a dot is only ever looked up among the built-in algorithms."""
+    return {
+        collective: each if isinstance(each, str) and re.fullmatch(r"[\w/-]{1,99}", each) else _target(each)
+        for collective, each in values.pairs(value).items()
+    }
 
 
 def _counts(value: Any) -> Any:

@@ -20,10 +20,13 @@ def node(id, type, after=(), us=0, name="node", control=(), inputs="", **attribu
     parts = [field(1, id), field(2, name), field(3, type), field(5, b"".join(map(varint, after))), field(7, us)]
     parts += [field(4, each) for each in control]  # unpacked, which a reader must also take
     parts.append(field(8, field(1, inputs)))
-    for key, value in attributes.items():
-        number = 27 if isinstance(value, bool) else 9 if isinstance(value, int) else 29
-        parts.append(field(10, field(1, key) + field(number, value)))
-    return b"".join(parts)
+    return b"".join(parts + [field(10, attribute(*each)) for each in attributes.items()])
+
+
+def attribute(key, value):
+    if isinstance(value, list):
+        return field(1, key) + field(28, field(1, bytes(value)))
+    return field(1, key) + field(27 if isinstance(value, bool) else 9 if isinstance(value, int) else 29, value)
 
 
 def compute(id, us, after=(), **more):
@@ -42,9 +45,9 @@ def recv(id, source, after=(), tag=0, size=4096):
     return node(id, 6, after, comm_src=source, comm_tag=tag, comm_size=size)
 
 
-def write_trace(folder, ranks, groups=None, prefix="job"):
+def write_trace(folder, ranks, groups=None, prefix="job", **metadata):
     for rank, nodes in enumerate(ranks):
-        records = [field(1, "0.0.4"), *nodes]
+        records = [field(1, "0.0.4") + b"".join(field(2, attribute(*each)) for each in metadata.items()), *nodes]
         (folder / f"{prefix}.{rank}.et").write_bytes(b"".join(varint(len(each)) + each for each in records))
     if groups:
         (folder / "groups.json").write_text(json.dumps(groups))

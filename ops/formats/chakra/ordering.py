@@ -14,33 +14,38 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....devices.topology import Topology
 from ....scheduler.table.records import Bools, Ints
 from ....scheduler.table.rows import NONE
 from .folder import Trace
+from .guesses import moved_bytes, own_times_us, ring_bytes_per_us
 from .list_schedule import LATEST_US, start_turns
 from .nodes import Work
-
-#: On the slow side, so that work which could run beside a transfer is not queued behind what waits for it.
-_GUESSED_LATENCY_US, _GUESSED_BYTES_PER_US = 20, 25_000
-_GUESSED_FLOPS_PER_US, _GUESSED_MEMORY_BYTES_PER_US = 500_000_000, 2_000_000
+from .process_groups import Members
 
 
 class _Series(NamedTuple):
     #: For each rank, its nodes' operations. They are numbered series after series.
     operations: list[Ints]
-    #: For each series, how many operations it has, and how many ranks must take part in each.
+    #: For each rank, the series of each of its works.
+    of_works: list[dict[int, int]]
+    #: For each series, how many operations it has, and the ranks that must take part in each.
     lengths: Ints
-    sizes: Ints
+    ranks: list[Members]
+
+    @property
+    def sizes(self) -> Ints:
+        return np.array([len(each) for each in self.ranks])
 
 
 class Schedule:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, topology: Topology) -> None:
         self._trace, series = trace, _series(trace)
         #: For each rank, its nodes' operations.
         self.operations = series.operations
         members = np.bincount(np.concatenate(series.operations))
         is_whole = members == np.repeat(series.sizes, series.lengths)
-        self._turns = start_turns(series.lengths, self._guesses_us(len(members)), *self._edges(series, is_whole))
+        self._turns = start_turns(series.lengths, self._guesses_us(series, topology), *self._edges(series, is_whole))
         #: For each operation: whether all its ranks have it and can reach it, and whether they differ in `comm_size`.
         self.can_run: Bools = is_whole & (self._turns != NONE)
         self.sizes_differ = np.zeros(len(members), bool)
@@ -56,13 +61,17 @@ class Schedule:
         turns = self._turns[self.operations[rank][by_id]]
         return by_id[np.argsort(np.where(turns == NONE, len(self._turns), turns), kind="stable")]
 
-    def _guesses_us(self, count: int) -> Ints:
-        rows, works = self._trace.nodes.rows, self._trace.nodes.works
-        guessed_us = np.array([min(_guessed_us(work), LATEST_US) for work in works])[rows["work"]]
-        nodes_us, operations_us = np.where(rows["duration_us"], rows["duration_us"], guessed_us), np.zeros(count, int)
-        for file, operations in zip(self._trace.files, self.operations, strict=True):
-            operations_us[operations] = nodes_us[file.numbers]
-        return operations_us
+    def _guesses_us(self, series: _Series, topology: Topology) -> Ints:
+        trace, groups = self._trace, list(dict.fromkeys(ranks for ranks in series.ranks if len(ranks) > 1))
+        rates = dict(zip(groups, ring_bytes_per_us(groups, topology).tolist(), strict=True))
+        transfers_us = np.zeros(len(trace.nodes.works))
+        nodes_us, operations_us = own_times_us(trace.nodes, topology), np.zeros(series.lengths.sum())
+        for rank, (file, operations) in enumerate(zip(trace.files, self.operations, strict=True)):
+            for work, number in series.of_works[rank].items():
+                ranks = series.ranks[number]
+                transfers_us[work] = moved_bytes(trace.nodes.works[work], len(ranks)) / rates.get(ranks, np.inf)
+            operations_us[operations] = nodes_us[file.numbers] + transfers_us[trace.works_of(rank)]
+        return np.minimum(operations_us.round(), LATEST_US).astype(int)
 
     def _edges(self, series: _Series, is_whole: Bools) -> tuple[Ints, Ints]:
         """The graphs' own, and some that keep a series in the order of its ids.
@@ -98,41 +107,30 @@ class Schedule:
                     self.uneven_sizes.setdefault(operation, []).append(work.size_bytes)
 
 
-def _guessed_us(work: Work) -> int:
-    if work.operation:
-        return _GUESSED_LATENCY_US + work.size_bytes // _GUESSED_BYTES_PER_US
-    return max(work.flops // _GUESSED_FLOPS_PER_US, work.size_bytes // _GUESSED_MEMORY_BYTES_PER_US)
-
-
 def _series(trace: Trace) -> _Series:
-    numbers: dict[Hashable, int] = {}
-    sizes, places = list[int](), list[tuple[Ints, Ints]]()
+    numbers: dict[tuple[Members, Hashable], int] = {}
+    of_works, places = list[dict[int, int]](), list[tuple[Ints, Ints]]()
     for rank, graph in enumerate(trace.graphs):
         works, inverse = np.unique(trace.works_of(rank), return_inverse=True)
-        of_works = []
-        for work in works.tolist():
-            key, size = _series_key(trace, rank, trace.nodes.works[work])
-            if key not in numbers:
-                numbers[key] = len(sizes)
-                sizes.append(size)
-            of_works.append(numbers[key])
-        series: Ints = np.array(of_works, np.int32)[inverse]
+        keys = [_series_key(trace, rank, trace.nodes.works[work]) for work in works.tolist()]
+        own = [numbers.setdefault(key, len(numbers)) for key in keys]
+        of_works.append(dict(zip(works.tolist(), own, strict=True)))
+        series: Ints = np.array(own, np.int32)[inverse]
         places.append((series, _turns_in_series(series, graph.order)))
-    lengths = np.zeros(len(sizes), np.int32)
+    lengths = np.zeros(len(numbers), np.int32)
     for series, turns in places:
         np.maximum.at(lengths, series, turns + 1)
-    firsts = (np.cumsum(lengths) - lengths).astype(np.int32)
-    return _Series([firsts[series] + turns for series, turns in places], lengths, np.array(sizes))
+    firsts, ranks = (np.cumsum(lengths) - lengths).astype(np.int32), [members for members, _ in numbers]
+    return _Series([firsts[series] + turns for series, turns in places], of_works, lengths, ranks)
 
 
-def _series_key(trace: Trace, rank: int, work: Work) -> tuple[Hashable, int]:
-    """What names its series among all ranks', and how many ranks take part."""
+def _series_key(trace: Trace, rank: int, work: Work) -> tuple[Members, Hashable]:
+    """The ranks that take part in its series, and what tells that from their others."""
     if work.lane:
-        return (rank, work.lane), 1
+        return (rank,), work.lane
     if work.is_message:
-        return ((rank, work.peer, work.tag) if work.operation == "send" else (work.peer, rank, work.tag)), 2
-    members = trace.groups[rank][work.group]
-    return (work.group, members), len(members)
+        return ((rank, work.peer) if work.operation == "send" else (work.peer, rank)), work.tag
+    return trace.groups[rank][work.group], f"group {work.group}"
 
 
 def _turns_in_series(series: Ints, order: Ints) -> Ints:

@@ -5,6 +5,7 @@ from typing import overload
 
 import numpy as np
 
+from ....devices.topology import Topology
 from ....scheduler.stream import Stream
 from ....scheduler.table.handles import Event, OnDemand
 from ....scheduler.table.kinds import Kind, Option
@@ -14,14 +15,18 @@ from ....scheduler.table.table import Action
 from ...executor.executor import Executor
 from ...executor.launch import Launcher
 from ...executor.rank import Rank
+from ...groups.dispatch import Dispatcher
 from ...groups.inline import InlineCall
 from .calls import Caller
 from .folder import Trace
+from .guesses import kernel_ps
 from .layout import MAIN, Layout, lay_out
 from .nodes import DEVICE, HOST, MEMORY, Node, Work
 from .ordering import Schedule
 
 _ROW_BYTES = ROW.itemsize
+#: From so many nodes that communicate, `auto` folds a trace. That is sooner than a program, which may have data.
+_MANY_CALLS = 5000
 
 
 class _Lines(Sequence[str]):
@@ -44,14 +49,18 @@ class _Lines(Sequence[str]):
 
 
 class TraceQueuer:
-    """Keeps what a trace's ranks have in common."""
+    """Keeps what a trace's ranks have in common, on one topology."""
 
-    def __init__(self, trace: Trace, algorithms: Mapping[str, Executor]) -> None:
-        self.trace, self.schedule, self.algorithms = trace, Schedule(trace), algorithms
+    def __init__(self, trace: Trace, topology: Topology, algorithms: Mapping[str, Executor]) -> None:
+        self.trace, self.topology, self.algorithms = trace, topology, algorithms
+        self.schedule = Schedule(trace, topology)
         self._communicates = np.array([bool(work.operation) for work in trace.nodes.works])
+        self._calls = sum(np.count_nonzero(self._communicates[trace.works_of(rank)]) for rank in range(topology.size))
         self._layouts: dict[Hashable, Layout] = {}
 
-    async def queue(self, rank: Rank) -> None:
+    def queue(self, rank: Rank) -> None:
+        if self._calls >= _MANY_CALLS and (folder := rank.launcher.state(Dispatcher).folder):
+            folder.is_on = True
         if len(self.trace.files[rank.id].numbers):
             _RankQueuer(self, rank).queue()
 
@@ -75,7 +84,7 @@ class TraceQueuer:
             elif work.lane in (HOST, MEMORY):
                 rows.append(pack_row(Kind.SLEEP, 0, 0, 0, 0, 0, 0, 0, 0, time_ps))
             else:
-                time_ps = time_ps or table.compute_ps(work.flops, work.size_bytes, cores)
+                time_ps = time_ps or kernel_ps(work, table.topology)
                 rows.append(pack_row(Kind.COMPUTE, 0, 0, 0, 0, 0, actions[node.name], 1, 0, round(time_ps / cores)))
         return np.frombuffer(b"".join(rows), ROW)
 

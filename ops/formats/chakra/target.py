@@ -7,6 +7,7 @@ from ....devices.errors import UsageError
 from ....scheduler.table.sites import Site
 from ...collectives.regular import NO_CLAIM
 from ...executor.executor import Executor
+from ...executor.rank import Rank
 from ...groups.program import Program
 from ..documents import Document, ImportOptions
 from .folder import Trace, read_trace
@@ -20,14 +21,23 @@ def import_executors(document: Document, options: ImportOptions) -> list[Executo
     if options.collective:
         raise UsageError(f"--collective is not for {document.name}: a Chakra trace's nodes name their own")
     trace = read_trace(document)
-    queuer = TraceQueuer(trace, options.algorithms or {})
+    queuer: TraceQueuer | None = None
+
+    async def queue(rank: Rank) -> None:
+        nonlocal queuer
+        if queuer is None or queuer.topology is not rank.main.table.topology:
+            queuer = TraceQueuer(trace, rank.main.table.topology, options.algorithms or {})
+        queuer.queue(rank)
+
     site, notes = Site(document.name, 0, "", imported=True), tuple(_notes(trace, options))
-    return [Program(queuer.queue, NO_CLAIM, document.name, len(trace.files), _DEFAULTS, notes, site)]
+    return [Program(queue, NO_CLAIM, document.name, len(trace.files), _DEFAULTS, notes, site)]
 
 
 def _notes(trace: Trace, options: ImportOptions) -> Iterator[str]:
     operations = {"send_recv" if work.is_message else work.operation for work in trace.nodes.works if work.operation}
     yield "a trace names no buffers, so races between its nodes cannot be seen"
+    if "send_recv" in operations:
+        yield "a send waits for its receive, as under NCCL; in ASTRA-sim it does not"
     if len(trace.files) == 1 and operations:
         yield "only rank 0 has a file: if the job had other ranks they are missing, and its collectives move nothing"
     if idle := [rank for rank, file in enumerate(trace.files) if not len(file.numbers)]:
