@@ -26,7 +26,7 @@ from ...scheduler.findings import Finding, Replay
 from ..check import check_case
 from ..common.branches import branches_taken
 from ..common.calls import with_keywords
-from ..common.cases import Case, make_case
+from ..common.cases import DEFAULT_COUNT, Case, make_case
 from ..common.execute import perform
 from ..common.results import Judged
 from ..common.targets import Target, find_target
@@ -107,6 +107,8 @@ async def _for_gpus(case: Case, format: str, options: ExportOptions) -> ExportRe
             f"MSCCL XML names no root, so the runtimes would use this file for every {collective}, and give wrong "
             f"results unless the root is {root}; if every call has that root, add --fixed-root"
         )
+    if case.shapes[0].op == "avg":
+        raise Unsupported(f"{name} cannot divide, so it cannot hold op avg; use op sum, and scale the result yourself")
     checked = await check_case(case)
     if not checked.ok:
         return ExportResult(target=case.title, format=format, text=None, findings=checked.findings)
@@ -117,7 +119,7 @@ async def _for_gpus(case: Case, format: str, options: ExportOptions) -> ExportRe
     else:
         text, chunks, summary = await _as_mscclpp(case, checked.execution, options.fixed_root)
     notes = [summary]
-    if (_ROUND_COUNT * case.topology.size) % chunks:
+    if _few_sizes_divide(case, chunks):
         notes.append(f"few sizes do; export with a count that splits evenly, such as {1024 * case.topology.size}")
     if collective in ROOTED:
         notes.append(f"right only for root {root}: the runtimes do not look at a call's root")
@@ -154,17 +156,35 @@ async def _as_mscclpp(case: Case, execution: Execution, fixed_root: bool) -> _Wr
         plan.collective += "" if fixed_root else ONE_ROOT_SUFFIX
     text = plan_text(plan)
     (executor,) = import_executors(Document(case.executor.name, text), ImportOptions())
-    # A plan serves any size whose chunks are aligned, which the target's own need not be.
+    chunks = max(max(gpu.input_chunks, gpu.output_chunks) for gpu in plan.gpus)
+    _require_own_count(case, chunks, plan.buffer_alignment)
     shape = dataclasses.replace(case.shapes[0], count=executor.defaults["count"], element=_FP32, params={})
     await _verify(case, "mscclpp", executor, shape, launches=2)
     blocks = [block for gpu in plan.gpus for block in gpu.threadblocks]
-    chunks = max(max(gpu.input_chunks, gpu.output_chunks) for gpu in plan.gpus)
     summary = (
         f"{counted(sum(len(block.ops) for block in blocks), 'operation')} in {counted(len(blocks), 'thread block')}, "
         f"with channels for {case.topology.name}; "
         f"the larger buffer must divide into {counted(chunks, 'chunk')} of a multiple of {plan.buffer_alignment} bytes"
     )
     return _Written(text, chunks, summary)
+
+
+def _few_sizes_divide(case: Case, chunks: int) -> bool:
+    return (_ROUND_COUNT * case.topology.size) % chunks != 0
+
+
+def _require_own_count(case: Case, chunks: int, alignment_bytes: int) -> None:
+    """The plan must serve the count that it is made for, unless that is a small one that stands for larger ones."""
+    shape = case.shapes[0]
+    elements = max(max(case.executor.collective.layout(shape, rank)[:2]) for rank in range(shape.ranks))
+    chunk_bytes = elements * shape.element.size_bytes // chunks
+    if chunk_bytes % alignment_bytes and (shape.count > DEFAULT_COUNT or _few_sizes_divide(case, chunks)):
+        step = DEFAULT_COUNT * shape.ranks
+        raise Unsupported(
+            f"no MSCCL++ plan can serve {case.title}: its transfers cut the larger buffer into "
+            f"{counted(chunks, 'chunk')} of {chunk_bytes:,} bytes, and a plan needs a multiple of {alignment_bytes}; "
+            f"export, or synthesise, with a count that splits evenly, such as {-(-shape.count // step) * step}"
+        )
 
 
 async def _verify(case: Case, format: str, executor: Executor, shape: Shape, launches: int) -> None:

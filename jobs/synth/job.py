@@ -9,6 +9,7 @@ from ...devices.files import require_outputs
 from ...devices.outputs import names_xml, writing
 from ...ops.formats.json.export import program_of
 from ...ops.formats.json.schema import ExportedProgram
+from ...ops.formats.mscclpp.schema import VECTOR_BYTES
 from ...scheduler.table.rows import PS_PER_US
 from ..check import Progress, check_case
 from ..common.auto import ranked
@@ -97,9 +98,13 @@ def _notes(search: Search, chosen: Candidate, program: ExportedProgram) -> list[
         notes.append("the search ran out of time, so this is the best so far, and another run may differ")
     if search.refusals and not chosen.chunks:
         notes.append(f"left out: {search.refusals[0]}")
-    if chosen.chunks and chosen.case.shapes[0].count % chosen.chunks:
-        even = chosen.case.shapes[0].count // chosen.chunks * chosen.chunks
-        notes.append(f"its chunks are unequal, which a GPU's formats may refuse; with --count {even} they can be equal")
+    shape = chosen.case.shapes[0]
+    if chosen.chunks and shape.count % chosen.chunks:
+        step = chosen.chunks * VECTOR_BYTES // shape.element.size_bytes
+        even = f"--chunks {chosen.chunks} --count {-(-shape.count // step) * step}"
+        notes.append(f"its chunks are unequal, which a GPU's formats may refuse; for equal ones, give {even}")
+    if shape.op == "avg":
+        notes.append("a GPU's formats cannot hold op avg; to export it, synthesise the sum")
     if program.topology is None:
         notes.append("the file does not hold the network: give the same --topology to run it")
     return notes

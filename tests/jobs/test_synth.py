@@ -9,6 +9,7 @@ import pytest
 import rankloom
 from rankloom.cli import invoke
 from rankloom.jobs.synth import job, search
+from rankloom.ops.formats import Document
 
 COLLECTIVES = ["all_gather", "reduce_scatter", "all_reduce", "broadcast", "reduce", "all_to_all"]
 GIB = 2**30
@@ -111,6 +112,16 @@ def test_large_schedules_come_close_to_the_limit_and_export_as_xml(collective, t
     result = rankloom.synth_sync(collective, topology=topology, size=GIB)
     assert share <= result.of_limit <= 1 and result.chunks
     assert rankloom.export_sync(result.executor, format="msccl", fixed_root=collective == "broadcast").ok
+
+
+def test_unequal_chunks_are_refused_as_a_plan_and_the_note_gives_options_that_serve():
+    odd = rankloom.synth_sync("all_reduce", topology="dgx1", count=1_000_003, chunks=16)
+    with pytest.raises(rankloom.Unsupported, match=r"no MSCCL\+\+ plan can serve"):
+        rankloom.export_sync(odd.executor, format="mscclpp")
+    assert any(note.endswith("--chunks 16 --count 1000064") for note in odd.notes)
+    even = rankloom.synth_sync("all_reduce", topology="dgx1", count=1_000_064, chunks=16)
+    plan = Document("plan.json", rankloom.export_sync(even.executor, format="mscclpp").text)
+    rankloom.check_sync(plan, count=1_000_064).raise_if_failed()
 
 
 def test_a_schedule_exports_as_an_mscclpp_plan():

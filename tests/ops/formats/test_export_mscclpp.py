@@ -131,6 +131,9 @@ async def back_and_forth(rank):
     ("target", "options", "words"),
     [
         ("all_reduce/ring", {"op": "max"}, "every reduction is a sum"),
+        ("all_reduce/ring", {"op": "avg"}, "cannot hold op avg; use op sum"),
+        ("all_gather/ring", {"count": 1_000_003}, "8 chunks of 4,000,012 bytes, .* such as 1007616"),
+        ("all_reduce/ring", {"count": 1001, "topology": "flat:3"}, "1,001 chunks of 4 bytes, .* such as 3072"),
         ("all_to_all_v", {}, "all_to_all_v cannot be exported"),
         (back_and_forth, {"topology": "flat:1"}, r"test_export_mscclpp.py:\d+: .* use fewer steps"),
     ],
