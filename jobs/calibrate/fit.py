@@ -33,7 +33,7 @@ _MOST_TASKS_OVER_MEDIAN = 6
 _MOST_TASKS, _MOST_TASKS_IN_A_SWEEP, _LEAST_SIZES = 750_000, 120_000, 4
 #: A round that leaves more than this share of the cost is the last.
 _WORTH_A_ROUND = 0.99
-_SLOW_TASKS, _SLIGHT = 4_000, 0.01
+_SLIGHT = 0.01
 #: These have no effect until the host takes longer than the device.
 _FLOORS = ("proxy_us", "host_us", "host_transfer_us")
 _FLOOR_FACTORS = (2, 4, 8, 16)
@@ -48,13 +48,13 @@ class Fit(NamedTuple):
 
 class _Problem:
     def __init__(
-        self, machine: Machine, trials: Sequence[Trial], held: Collection[str], step: Callable[[], None]
+        self, machine: Machine, trials: Sequence[Trial], held: Collection[str], step: Callable[[], None], threads: int
     ) -> None:
         figures = {name: value for name, value in figures_of(machine).items() if name not in held}
         self.base, self.trials, self.names = machine, trials, list(figures)
-        self.step = step
+        self.step, self.threads = step, threads
         self.inertia = _inertia(machine, self.names)
-        self._is_slow = np.array([len(trial.table) > _SLOW_TASKS for trial in trials])
+        self._is_slow = np.array([trial.is_slow for trial in trials])
         #: The last point at which the shares were timed, and those shares.
         self._last: tuple[Floats, Floats] | None = None
         self.start = np.array(list(figures.values()), float)
@@ -78,7 +78,8 @@ class _Problem:
 
     def times_us(self, point: Floats, trials: Sequence[Trial] | None = None) -> Floats:
         self.step()
-        return np.maximum(times_us(self.trials if trials is None else trials, self.machine(point)), 1e-6)
+        trials = self.trials if trials is None else trials
+        return np.maximum(times_us(trials, self.machine(point), self.threads), 1e-6)
 
     def priced_by(self, figure: int) -> list[int]:
         owner = self.names[figure].partition(".")[0]
@@ -157,12 +158,13 @@ def fit(
     held: Collection[str] = (),
     step: Callable[[], None] = lambda: None,
     guess: Machine | None = None,
+    threads: int = 1,
 ) -> Fit:
     """Fit every figure that `machine` sets and that is not `held`, from those of `guess` if there is one.
 
     `step` is called for each pass over the trials.
     """
-    problem = _Problem(machine, _affordable(trials), held, step)
+    problem = _Problem(machine, _affordable(trials), held, step, threads)
     if not problem.names:
         return Fit(machine, {})
     point = problem.point_of(guess or machine)

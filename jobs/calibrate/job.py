@@ -15,6 +15,7 @@ from ...devices.machine import Machine
 from ...devices.topology import Topology
 from ...ops.collectives.regular import collective_named
 from ..common.blocking import block_on
+from ..workers.pool import cores
 from .clusters import placed
 from .inputs import Inputs, read_inputs
 from .limits import fit_limits
@@ -48,10 +49,11 @@ async def calibrate_job(
     held = _held(start, options.hold)
     bar = _Progress(progress, len(inputs.measurements) + _USUAL_PASSES * len(figures_of(start).keys() - held))
     trials = await queue_trials(inputs, bar.step)
-    before_us = times_us(trials, start).tolist()
-    fitted, trials, determined = await fit_with_choices(start, trials, held, bar.step)
+    threads = options.workers or cores()
+    before_us = times_us(trials, start, threads).tolist()
+    fitted, trials, determined = await fit_with_choices(start, trials, held, bar.step, threads)
     undetermined = fitted.undetermined | {name: None for name in limits_of(start) if name not in determined}
-    timed = zip(trials, times_us(trials, fitted.machine).tolist(), before_us, strict=True)
+    timed = zip(trials, times_us(trials, fitted.machine, threads).tolist(), before_us, strict=True)
     points = [
         Point(*each.sweep[:2], each.size_bytes, each.algorithm, each.measured_us, after, before, each.sweep[2])
         for each, after, before in timed
@@ -73,7 +75,11 @@ class _Progress:
 
 
 async def fit_with_choices(
-    start: Machine, trials: Sequence[Trial], held: Collection[str], step: Callable[[], None] = lambda: None
+    start: Machine,
+    trials: Sequence[Trial],
+    held: Collection[str],
+    step: Callable[[], None] = lambda: None,
+    threads: int = 1,
 ) -> tuple["Fit", Sequence[Trial], set[str]]:
     """The fit; the trials as its machine runs them; and which of the rules' limits they determine.
 
@@ -85,11 +91,11 @@ async def fit_with_choices(
         trio.from_thread.check_cancelled()
         step()
 
-    fitted = await trio.to_thread.run_sync(fit, start, trials, held, between_passes)
+    fitted = await trio.to_thread.run_sync(fit, start, trials, held, between_passes, None, threads)
     machine, chosen, determined = await fit_limits(fitted.machine, await under_rules(trials, fitted.machine), held)
     if any(old is not new for old, new in zip(trials, chosen, strict=True)) or limits_of(machine) != limits_of(start):
         start = with_limits(start, limits_of(machine))
-        fitted = await trio.to_thread.run_sync(fit, start, chosen, held, between_passes, machine)
+        fitted = await trio.to_thread.run_sync(fit, start, chosen, held, between_passes, machine, threads)
         chosen = await under_rules(chosen, fitted.machine)
     return fitted, chosen, determined
 

@@ -1,6 +1,8 @@
 """Measured calls, each queued once, and then timed under any figures by the timeline itself."""
 
+import itertools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,8 @@ from ..common.execute import perform
 from ..common.options import ShapeOptions
 from ..common.targets import find_target
 
+_SLOW_TASKS = 4_000
+
 
 class Trial(NamedTuple):
     collective: str
@@ -35,6 +39,10 @@ class Trial(NamedTuple):
     def sweep(self) -> tuple[int, str, int]:
         """Its ranks, its collective, and the ranks of a server."""
         return self.table.topology.size, self.collective, len(self.table.topology.servers[0])
+
+    @property
+    def is_slow(self) -> bool:
+        return len(self.table) > _SLOW_TASKS
 
     def is_priced_by(self, owner: str) -> bool:
         """False if the figures of this protocol or link cannot change its time."""
@@ -84,10 +92,20 @@ def _moved(trials: Sequence[Trial], machine: Machine) -> dict[Topology, Topology
     return {each: Topology(each.name, machine, each.places) for each in {trial.table.topology for trial in trials}}
 
 
-def times_us(trials: Sequence[Trial], machine: Machine) -> Floats:
+def times_us(trials: Sequence[Trial], machine: Machine, threads: int = 1) -> Floats:
     """What `run` would give on `machine`, which differs from the trials' own in its figures alone."""
     fabrics = {old: wire(new).fabric for old, new in _moved(trials, machine).items()}
-    return np.array([_time_us(trial.table, fabrics[trial.table.topology]) for trial in trials])
+
+    def time_us(trial: Trial) -> float:
+        return _time_us(trial.table, fabrics[trial.table.topology])
+
+    is_slow = np.array([trial.is_slow and threads > 1 for trial in trials], bool)
+    times = np.zeros(len(trials))
+    # The timeline's loop releases the GIL, but a quick trial is mostly Python, which would hold up the others.
+    times[~is_slow] = [time_us(trial) for trial in itertools.compress(trials, ~is_slow)]
+    with ThreadPoolExecutor(threads) as pool:
+        times[is_slow] = list(pool.map(time_us, itertools.compress(trials, is_slow)))
+    return times
 
 
 def _time_us(table: TaskTable, fabric: Fabric) -> float:

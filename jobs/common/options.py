@@ -169,3 +169,9 @@ class CheckOptions(ShapeOptions):
     )
     additions: bool = option(False, "show the order in which contributions are added", values.truth, "flag")
     detail: str = detail_option()
+
+
+def shared_option(name: str, help: str | None = None) -> Any:
+    """An option of `run`, as a field of a class that takes only some of them."""
+    default, spec = RunOptions.specs()[name]
+    return option(default, help or spec.help, spec.read, spec.form, flag=spec.flag, path=spec.path)

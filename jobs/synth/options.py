@@ -5,27 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common import values
-from ..common.options import Options, ShapeOptions, option
+from ..common.options import Options, option, shared_option
 
 MAX_CHUNKS = 4096
 
 
-def _as_elsewhere(name: str, help: str | None = None) -> Any:
-    default, spec = ShapeOptions.specs()[name]
-    return option(default, help or spec.help, spec.read, spec.form, flag=spec.flag, path=spec.path)
-
-
 @dataclass(frozen=True, kw_only=True)
 class SynthOptions(Options):
-    topology: Any = _as_elsewhere("topology")
-    soc: str | None = _as_elsewhere("soc")
-    size: int | str | None = _as_elsewhere("size")
+    topology: Any = shared_option("topology")
+    soc: str | None = shared_option("soc")
+    size: int | str | None = shared_option("size")
     count: int | None = option(None, "elements, in place of a size, as `run` counts them", values.whole(1))
-    dtype: Any = _as_elsewhere("dtype")
-    op: str | None = _as_elsewhere("op")
-    root: int | None = _as_elsewhere("root")
-    in_place: bool | str | None = _as_elsewhere("in_place")
-    scratch_bytes: int | str | None = _as_elsewhere("scratch_bytes", "the most scratch that a rank may use (no limit)")
+    dtype: Any = shared_option("dtype")
+    op: str | None = shared_option("op")
+    root: int | None = shared_option("root")
+    in_place: bool | str | None = shared_option("in_place")
+    scratch_bytes: int | str | None = shared_option("scratch_bytes", "the most scratch that a rank may use (no limit)")
     chunks: int | None = option(
         None, "the chunks that `count` elements are cut into (the best that is found)", values.whole(1, MAX_CHUNKS)
     )

@@ -5,14 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..common import values
-from ..common.options import Options, RunOptions, detail_option, option
+from ..common.options import Options, detail_option, option, shared_option
 
 MAX_PROCESSES = 1024
-
-
-def _as_for_run(name: str) -> Any:
-    default, spec = RunOptions.specs()[name]
-    return option(default, spec.help, spec.read, spec.form, flag=spec.flag, path=spec.path)
 
 
 def _processes(value: Any) -> int | None:
@@ -41,11 +36,11 @@ class TorchrunOptions(Options):
     topology: Any = option(
         None, "a preset, such as h100 or a3 (see `list`), or a file (flat)", values.anything, path=True
     )
-    soc: str | None = _as_for_run("soc")
-    algorithms: Mapping[str, Any] | None = _as_for_run("algorithms")
+    soc: str | None = shared_option("soc")
+    algorithms: Mapping[str, Any] | None = shared_option("algorithms")
     detail: str = detail_option()
-    faults: Iterable[Any] = _as_for_run("faults")
-    timeout_s: float | None = _as_for_run("timeout_s")
+    faults: Iterable[Any] = shared_option("faults")
+    timeout_s: float | None = shared_option("timeout_s")
     seed: int | None = option(
         None,
         "seeds the generators that the script does not; other than 0, it also skews ranks and jitters tasks (0)",

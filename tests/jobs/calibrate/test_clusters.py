@@ -69,3 +69,11 @@ def test_the_presets_still_fit_the_sweeps_across_servers(shared, source, error):
     options = {"topology": "mi300x"} if source == "amd-aac" else {}
     options |= {"collective": "all_reduce", "source": source, "hold": ["*"]}
     assert calibrate_sync(shared / "measured/network-sweeps.csv", **options).mean_error < error
+
+
+def test_threads_change_no_time(tmp_path):
+    path = tmp_path / "times.csv"
+    rows = [f"all_to_all,{ranks},{size},100" for size in (2**16, 2**20, 2**24) for ranks in (24, 8)]
+    path.write_text("\n".join(["collective,ranks,size_bytes,time_us", *rows]))
+    alone, together = (calibrate_sync(path, topology="h100", hold="*", workers=each).points for each in (1, 3))
+    assert alone == together and len({point.predicted_us for point in alone if point.ranks == 24}) > 1
