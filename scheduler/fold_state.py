@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from .table.records import Bool, Int32, Int64, Ints, Record, layout
 from .table.rows import Rows
 
-#: A folded notify is one of these, or else holds the number of the track that waits for it, plus one.
-CLEAR, SET = 0, -1
+#: A folded notify is this; or the number of the track that waits for it, plus one; or `~ps`, if it is set from then on.
+CLEAR = 0
 #: A link's user is one of these, or else the number of the one communicator whose folded collectives use it, plus one.
 UNUSED, SHARED = 0, -1
 
@@ -55,6 +55,9 @@ class FoldedMember(Record):
 
 
 class Track(Record):
+    #: When it comes to `row`, which may be later than the clock says.
+    reached_ps: Int64
+    next_ready: Int32
     first_row: Int32
     end_row: Int32
     row: Int32

@@ -12,7 +12,7 @@ from .folded import find_link_owners
 
 
 def no_folds() -> Folds:
-    records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int32, np.int32))
+    records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int64, np.int32))
     return Folds._make(records)
 
 
@@ -21,8 +21,6 @@ class FoldLoader:
         self._table = table
         #: Off where a launch need not go as the one before did, though its links are its own.
         self.may_repeat = True
-        #: By first member: the times that are known beforehand, of groups that have the machine to themselves.
-        self.known_ps: dict[int, int] = {}
         self._first_rows: dict[Schedule, int] = {}
         self._groups = self._rows = self._notifies = self._surveyed = 0
 
@@ -55,9 +53,7 @@ class FoldLoader:
             folds = folds._replace(rows=grown(folds.rows, self._rows))
             folds.rows[self._first_rows[schedule] : self._rows] = schedule.rows
         group = folds.groups[self._groups]
-        group["known_ps"] = self.known_ps.get(folded.first_member, NONE)
-        group["owns_links"] = group["known_ps"] != NONE
-        group["first_notify"], group["gate"] = self._notifies, folded.streams[-1]
+        group["known_ps"], group["first_notify"], group["gate"] = NONE, self._notifies, folded.streams[-1]
         group["period"], group["notifies"], group["size"] = schedule.period, schedule.notifies, size
         group["first_member"], group["communicator"] = folded.first_member, folded.communicator
         self._fill_members(folds, folded)

@@ -5,14 +5,14 @@ same links as tasks do, so the time is that of the collective in full. Where a l
 did, because all its members arrive together and nothing else uses its links, it just takes that one's time.
 """
 
-from ..fold_state import CLEAR, SET, SHARED, UNUSED, FoldedGroup, Track
+from ..fold_state import CLEAR, SHARED, UNUSED, FoldedGroup, FoldedMember, Track
 from ..heap import schedule, unschedule
 from ..jit import inline, kernel
-from ..network.flows import join_links, leave_links
+from ..network.flows import has_room_for_route, join_links, leave_links
 from ..network.routes import signal_ps
 from ..state import Phase, State
 from ..table.kinds import Kind, Option, has_bytes, has_peer, is_overhead
-from ..table.rows import NONE, Row
+from ..table.rows import NEVER_PS, NONE, Row
 from .costs import overhead_ps, route_bytes, route_task
 
 
@@ -60,13 +60,10 @@ def _release(state: State, group: FoldedGroup, number: int, delay_ps: int) -> No
 
 
 @inline
-def _start_tracks(state: State, number: int) -> None:
+def _start_member(state: State, number: int) -> None:
     member = state.folds.members[number]
     member.started_ps, member.has_started = state.heap.clock[0].now_ps, True
-    for stream in range(member.first_track, member.first_track + member.tracks):
-        state.folds.tracks[stream].row = state.folds.tracks[stream].first_row
-        state.heap.streams[stream].phase = Phase.READY
-        schedule(state.heap, stream, 0, False)
+    schedule(state.heap, member.first_track, 0, False)
 
 
 @inline
@@ -83,7 +80,7 @@ def arrive(state: State, stream: int) -> None:
         group.gathers = True
         schedule(state.heap, group.gate, 0, True)
     if clock.timed and not group.gathers:
-        _start_tracks(state, number)
+        _start_member(state, number)
     if group.arrived < group.size:
         return
     group.arrived, group.ended, group.last_arrival, group.in_step = 0, 0, cursor.task, group.gathers
@@ -101,7 +98,7 @@ def _open_gate(state: State, group: FoldedGroup) -> None:
     for number in range(group.first_member, group.first_member + group.size):
         member = state.folds.members[number]
         if member.stream != NONE and not member.has_started:
-            _start_tracks(state, number)
+            _start_member(state, number)
 
 
 @inline
@@ -117,67 +114,98 @@ def _end_member(state: State, group: FoldedGroup, number: int) -> None:
 
 
 @inline
-def _pass_wait(state: State, stream: int) -> int:
-    state.folds.tracks[stream].row += 1
-    state.heap.streams[stream].phase = Phase.READY
-    return int(state.fabric.device[0].wait_ps)
+def _spend(track: Track, delay_ps: int) -> None:
+    track.reached_ps += min(delay_ps, NEVER_PS - track.reached_ps)
 
 
 @inline
-def _start_row(state: State, stream: int, group: FoldedGroup, track: Track) -> int:
-    """Returns how long until the track acts again, or NONE if that is not up to it."""
-    cursor, row = state.heap.streams[stream], state.folds.rows[track.row]
-    if row.kind == Kind.WAIT:
-        notify = _notify(group, track, row)
-        if state.folds.notifies[notify] == SET:
-            state.folds.notifies[notify] = CLEAR
-            return _pass_wait(state, stream)
-        state.folds.notifies[notify] = stream + 1
-        return NONE
-    delay_ps = route_track(state, stream, track, row)
-    cursor.phase = Phase.LATENCY if state.network.flows[stream].hops else Phase.WORKING
-    return delay_ps
+def _make_ready(state: State, stream: int, ready: int) -> int:
+    """Put a track before the first of a list, and return it."""
+    state.folds.tracks[stream].next_ready = ready
+    return stream
 
 
 @inline
-def _finish_row(state: State, stream: int, group: FoldedGroup, track: Track) -> None:
-    row = state.folds.rows[track.row]
-    track.row += 1
-    state.heap.streams[stream].phase = Phase.READY
-    if row.kind == Kind.RECORD:
-        notify = _notify(group, track, row)
-        waiter = state.folds.notifies[notify] - 1
-        state.folds.notifies[notify] = SET if waiter < 0 else CLEAR
-        if waiter >= 0:
-            schedule(state.heap, waiter, _pass_wait(state, waiter), False)
+def _start_tracks(state: State, member: FoldedMember) -> int:
+    """Returns the list of all but the first."""
+    ready = NONE
+    for stream in range(member.first_track + member.tracks - 1, member.first_track - 1, -1):
+        track = state.folds.tracks[stream]
+        track.row, track.reached_ps = track.first_row, member.started_ps
+        state.heap.streams[stream].phase = Phase.READY
+        if stream != member.first_track:
+            ready = _make_ready(state, stream, ready)
+    return ready
+
+
+@inline
+def _run_ahead(state: State, stream: int, ready: int) -> int:
+    """Take a track to its next wait that must block, or to the next thing that it shares: links, cores or its end.
+
+    Signals and delays need not wait for the clock, since judging has shown that each wait has the same record in every
+    order. Returns the list `ready`, with the tracks that this one has woken.
+    """
+    cursor, track, notifies = state.heap.streams[stream], state.folds.tracks[stream], state.folds.notifies
+    group, now_ps = _group_of(state, track), state.heap.clock[0].now_ps
+    while track.row < track.end_row:
+        row = state.folds.rows[track.row]
+        if row.kind == Kind.WAIT:
+            notify = _notify(group, track, row)
+            if notifies[notify] >= CLEAR:
+                notifies[notify] = stream + 1
+                return ready
+            track.reached_ps, notifies[notify] = max(track.reached_ps, ~notifies[notify]), CLEAR
+            _spend(track, state.fabric.device[0].wait_ps)
+        elif is_overhead(row.kind) and track.reached_ps > now_ps:
+            break
+        else:
+            _spend(track, route_track(state, stream, track, row))
+            if row.kind == Kind.RECORD:
+                notify = _notify(group, track, row)
+                if notifies[notify] > CLEAR:
+                    ready = _make_ready(state, notifies[notify] - 1, ready)
+                notifies[notify] = ~track.reached_ps
+            elif state.network.flows[stream].hops:
+                cursor.phase = Phase.LATENCY
+                break
+        track.row += 1
+    is_done = track.row == track.end_row
+    if is_done and stream != state.folds.members[track.member].first_track:
+        cursor.phase = Phase.IDLE
+    elif is_done and track.reached_ps == now_ps:
+        cursor.phase = Phase.IDLE
+        _end_member(state, group, track.member)
+    else:
+        schedule(state.heap, stream, track.reached_ps - now_ps, False)
+    return ready
 
 
 @inline
 def act_as_track(state: State, stream: int) -> None:
-    """Take a track or a gate that is due as far as it can go at this instant."""
-    cursor, track = state.heap.streams[stream], state.folds.tracks[stream]
-    group, delay_ps = _group_of(state, track), 0
-    state.network.tally[0].work += 1
-    if stream == group.gate:
-        _open_gate(state, group)
+    """Take a track or a gate that is due as far as it can go, and then the tracks that it wakes."""
+    cursor, track, now_ps = state.heap.streams[stream], state.folds.tracks[stream], state.heap.clock[0].now_ps
+    tally, ready = state.network.tally[0], NONE
+    tally.work += 1
+    if stream == _group_of(state, track).gate:
+        _open_gate(state, _group_of(state, track))
+        return
+    if cursor.phase == Phase.LATENCY:
+        join_links(state.network, stream, now_ps)
+        cursor.phase = Phase.FLOWING
         return
     if cursor.phase == Phase.FLOWING:
         leave_links(state.network, stream)
-        cursor.phase = Phase.WORKING
-    while delay_ps == 0:
-        if cursor.phase == Phase.LATENCY:
-            join_links(state.network, stream, state.heap.clock[0].now_ps)
-            cursor.phase, delay_ps = Phase.FLOWING, NONE
-        elif cursor.phase == Phase.WORKING:
-            _finish_row(state, stream, group, track)
-        elif track.row < track.end_row:
-            delay_ps = _start_row(state, stream, group, track)
+        cursor.phase, track.row, track.reached_ps = Phase.READY, track.row + 1, now_ps
+    elif cursor.phase == Phase.IDLE:
+        ready = _start_tracks(state, state.folds.members[track.member])
+    ready = _make_ready(state, stream, ready)
+    while ready != NONE:
+        stream, ready = ready, state.folds.tracks[ready].next_ready
+        tally.work += 1
+        if has_room_for_route(state.network, state.fabric):
+            ready = _run_ahead(state, stream, ready)
         else:
-            cursor.phase, delay_ps = Phase.IDLE, NONE
-            if stream == state.folds.members[track.member].first_track:
-                _end_member(state, group, track.member)
-    if delay_ps != NONE:
-        schedule(state.heap, stream, delay_ps, False)
+            schedule(state.heap, stream, 0, False)
 
 
 @inline

@@ -12,10 +12,16 @@ from ..heap import EventHeap, unschedule
 from ..jit import apart, inline
 from .finishing import bytes_left, note_finish, served_by, time_bottleneck, time_lone_flow
 from .flows import attach, detach, mark_dirty
-from .state import Link, Network
+from .state import Link, Network, QueuedLink
 
 #: Rates within this factor are equal, so that rounding does not split a tie.
 _TIE = 1 + 1e-12
+
+
+@inline
+def _is_after(queued: QueuedLink, rate: float, link: int) -> bool:
+    """In a large job thousands of links have one rate. Taking them as they lie in memory spares the cache."""
+    return bool((queued.rate > rate) | ((queued.rate == rate) & (queued.link > link)))
 
 
 @inline
@@ -23,7 +29,7 @@ def _push(network: Network, link: int, rate: float) -> None:
     """Queue a link for when rates have risen to `rate`. The queue is a binary heap."""
     queue, slot = network.queue, network.tally[0].queued
     network.tally[0].queued += 1
-    while slot and queue[(slot - 1) >> 1].rate > rate:
+    while slot and _is_after(queue[(slot - 1) >> 1], rate, link):
         queue[slot], slot = queue[(slot - 1) >> 1], (slot - 1) >> 1
     queue[slot].link, queue[slot].rate = link, rate
     network.links[link].queued = True
@@ -35,8 +41,8 @@ def _pop(network: Network) -> int:
     tally.queued -= 1
     link, last, slot, child = queue[0].link, tally.queued, 0, 1
     while child < last:
-        child += queue[child + 1].rate < queue[child].rate
-        if queue[child].rate >= queue[last].rate:
+        child += _is_after(queue[child], queue[child + 1].rate, queue[child + 1].link)
+        if not _is_after(queue[last], queue[child].rate, queue[child].link):
             break
         queue[slot], slot, child = queue[child], child, 2 * child + 1
     queue[slot] = queue[last]
