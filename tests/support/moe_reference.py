@@ -33,7 +33,18 @@ def quantised(row):
 
 
 def reference(layer, rank, *, rounding):
-    """y, and how far the operator may be from it if nothing is rounded after x (docs/reference/fused.md)."""
+    """y, and how far each element of the operator's y may be from it if nothing is rounded after x.
+
+    With u the unit roundoff of x's type (2^-8 for bf16, 2^-11 for fp16), the bound is
+
+        1.01 * (sum over k of |weight_k| * (slack @ |w2| + u * |out_k|) + u * |y|)
+
+    `slack` is how far an element of h can move. With bf16 weights, h is rounded to x's type: u * |h|. With int8 or int4
+    it is quantised, and moves by at most half a step: max|h| / 254. The bias of int4 cancels its offset. The other two
+    terms are the rounding of each expert's result and of y, and the 1% is for float32.
+
+    With `rounding`, y is rounded at the same points as in the operator, and 95% of the elements must then be identical.
+    """
     x, mode, clamp = layer["x"][rank], layer["weights"], layer.get("clamp", np.inf)
     unit = 2.0**-8 if x.dtype == bfloat16 else 2.0**-11
 
