@@ -15,7 +15,7 @@ from ..scheduler.table.kinds import Kind, has_bytes, has_peer
 from ..scheduler.table.records import Float64, Int64, Ints, Record, layout
 from ..scheduler.table.rows import PS_PER_US
 from .costs import Costs, covered_ps, price_again
-from .critical import PARTS, critical_path
+from .critical import PARTS, critical_path, wait_for_members_ps
 from .spans import place_of, source_lines
 
 _MOST_ROWS = 10
@@ -157,6 +157,7 @@ class Breakdown:
         execution, tasks = self._execution, self._costs.worked
         kinds, ranks = execution.rows["kind"][tasks], execution.stream_ranks[execution.rows["stream"][tasks]]
         start_ps, end_ps = execution.steps["start_ps"][tasks], execution.steps["end_ps"][tasks]
+        start_ps += wait_for_members_ps(execution, tasks)
         computes, transfers = kinds == Kind.COMPUTE, has_peer(kinds) & (execution.rows["ref"][tasks] != ranks)
         transfers |= kinds == Kind.FOLDED
         busy_ps, compute_ps, transfer_ps, either_ps = (

@@ -1,8 +1,18 @@
 // The timeline zoomed out: one cell for each few pixels, coloured by the work in it and shaded by how much there is.
 
 /** How much a kind of work counts towards a cell's colour. Communication is what a reader looks for. */
-const WEIGHTS = { stopped: 8, transfer: 4, reduce: 4, compute: 1, local: 1 };
+const WEIGHTS = { stopped: 8, transfer: 4, reduce: 4, folded: 1, compute: 1, local: 1 };
 const PALEST = 0.3;
+const WAIT = GROUPS.indexOf("wait");
+
+/** Whether a lane has more work in view than its pixels can tell apart, so that bars would paint over each other. */
+function isCrowded(tasks, [, first, end], widthPx) {
+  let working = 0;
+  for (let span = first; span < end; span++) {
+    if (WEIGHTS[GROUPS[tasks.group[span]]] && tasks.length[span]) working++;
+  }
+  return working > widthPx / 2;
+}
 
 /** For each column and group, how many of these lanes are in a task of that group, on average. */
 function fillOf(tasks, lanes, from, dx, columns) {
@@ -17,7 +27,11 @@ function fillOf(tasks, lanes, from, dx, columns) {
   };
   for (const [, first, stop] of lanes) {
     for (let span = first; span < stop; span++) {
-      edge(tasks.start[span], tasks.group[span], 1);
+      if (tasks.early[span]) {
+        edge(tasks.start[span], WAIT, 1);
+        edge(tasks.began(span), WAIT, -1);
+      }
+      edge(tasks.began(span), tasks.group[span], 1);
       edge(tasks.end[span], tasks.group[span], -1);
     }
   }
@@ -34,7 +48,7 @@ function fullest(fill, weights) {
   return best;
 }
 
-/** Two heat maps: the colours, and over them a white that is thinner the more of a cell is work. */
+/** Two heat maps: the colours, and over them a veil that is thinner the more of a cell is work. */
 function cellTraces({ tasks, view, hidden, plotPx, widthPx, lanePx }, lanes, firstRow) {
   const [lanesPerRow, columns] = [Math.ceil(lanes.length / (plotPx / 2)), Math.ceil(widthPx / 2)];
   const dx = (view.to - view.from) / columns;
@@ -58,7 +72,7 @@ function cellTraces({ tasks, view, hidden, plotPx, widthPx, lanePx }, lanes, fir
     showscale: false,
   };
   const byGroup = GROUPS.map((name, group) => [group / (GROUPS.length - 1), COLOURS[name]]);
-  const veil = [1 - PALEST, 0].map((opacity, share) => [share, `rgba(255, 255, 255, ${opacity})`]);
+  const veil = [1 - PALEST, 0].map((opacity, share) => [share, translucent(CARD, opacity)]);
   return [
     { ...common, z: colours, zmax: GROUPS.length - 1, colorscale: byGroup, hoverinfo: "none" },
     { ...common, name: "share of work", z: shares, zmax: 1, colorscale: veil, hoverinfo: "skip" },

@@ -1,19 +1,18 @@
 // What every page shares: unpacking, units, the look of a chart, and starting up.
 "use strict";
 
-const INK = "#1d2433";
-const FAINT = "#5f6b7d";
-const GRID = "#e9ecf1";
-const BAD = "#d12f3c";
+/** A colour of page.css, which is light or dark as the reader's system is when the page opens. */
+const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const [INK, FAINT, GRID, BAD, CARD, PAPER] = ["ink", "faint", "rule", "bad", "card", "paper"].map(themed);
+const translucent = (hex, opacity) =>
+  `rgba(${hex.match(/\w\w/g).map((byte) => parseInt(byte, 16)).join(", ")}, ${opacity})`;
 const COLOURS = {
   transfer: "#3b7ddd",
   reduce: "#12918a",
   local: "#8f72cc",
   compute: "#f0a030",
-  record: "#a3aec0",
-  wait: "#e4e8ee",
-  other: "#d9cbb5",
-  stopped: "#f6b9bd",
+  folded: "#2456b8",
+  ...Object.fromEntries(["record", "wait", "other", "stopped"].map((group) => [group, themed(group)])),
 };
 
 const byId = (id) => document.getElementById(id);
@@ -23,9 +22,24 @@ const figures = (number, digits = 4) => String(Number(number.toPrecision(digits)
 /** Plotly reads some HTML in labels, so every name that reaches it passes through here. */
 const literal = (text) => text.replace(/[&<>%$]/g, (character) => `&#${character.charCodeAt(0)};`);
 
+/** The unit that suits a time, and how many µs it has. */
+const unitOf = (us) => (us >= 1e6 ? ["s", 1e6] : us >= 1e3 ? ["ms", 1e3] : ["µs", 1]);
+
 function formatUs(us, digits = 4) {
-  const [unit, size] = us >= 1e6 ? ["s", 1e6] : us >= 1e3 ? ["ms", 1e3] : ["µs", 1];
+  const [unit, size] = unitOf(us);
   return `${figures(us / size, digits)} ${unit}`;
+}
+
+/** The title and ticks of an axis whose values are µs: about `most` round times, in a unit that suits the stretch. */
+function timeTicks(from, to, most) {
+  const rough = (to - from || 1) / most;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = [1, 2, 5, 10].find((digit) => digit * power >= rough) * power;
+  const [unit, size] = unitOf(step * 10);
+  const tickvals = [];
+  for (let tick = Math.max(Math.ceil(from / step), 0); tick * step <= to; tick++) tickvals.push(tick * step);
+  const ticktext = tickvals.map((us) => (us / size).toLocaleString("en", { maximumSignificantDigits: 15 }));
+  return { title: { text: unit, standoff: 4 }, tickvals, ticktext };
 }
 
 function formatSize(bytes) {
@@ -33,12 +47,18 @@ function formatSize(bytes) {
   return `${figures(bytes / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-/** A Response whose body is what `packed` in page.py was given. */
-function unpack(text) {
+/** For browsers from before 2025. */
+function fromBase64(text) {
   const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let place = 0; place < bytes.length; place++) bytes[place] = binary.charCodeAt(place);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+  return bytes;
+}
+
+/** A Response whose body is what `packed` in page.py was given. */
+function unpack(text) {
+  const bytes = (Uint8Array.fromBase64 ?? fromBase64)(text);
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate")));
 }
 
 const axis = (settings) => ({ gridcolor: GRID, zeroline: false, ticks: "", automargin: true, ...settings });
@@ -48,9 +68,11 @@ function chart(element, traces, layout, buttons = []) {
   const look = {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: FAINT },
     margin: { l: 8, r: 8, t: 8, b: 8 },
-    hoverlabel: { bgcolor: "white", bordercolor: FAINT, font: { color: INK }, align: "left", namelength: -1 },
+    hoverlabel: { bgcolor: CARD, bordercolor: FAINT, font: { color: INK }, align: "left", namelength: -1 },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     hovermode: "closest",
+    paper_bgcolor: CARD,
+    plot_bgcolor: CARD,
   };
   const config = {
     responsive: true,

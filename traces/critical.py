@@ -88,3 +88,13 @@ def _split(execution: Execution, costs: Costs, tasks: Ints, lengths_ps: Ints) ->
     return np.array(
         [latency_ps, work_ps * ~computes, work_ps * computes, contention_ps, lengths_ps - latency_ps - flowing_ps]
     )
+
+
+def wait_for_members_ps(execution: Execution, tasks: Ints) -> Ints:
+    """For how long each folded task of a timed run waited for the last member to arrive. It is 0 for all others."""
+    waited_ps, steps = np.zeros(len(tasks), np.int64), execution.steps
+    if execution.table.folded and execution.timeline.timed:
+        folded = (execution.rows["kind"][tasks] == Kind.FOLDED) & (steps["outcome"][tasks] == Outcome.DONE)
+        start_ps, end_ps = steps["start_ps"][tasks[folded]], steps["end_ps"][tasks[folded]]
+        waited_ps[folded] = np.clip(steps["start_ps"][steps["cause"][tasks[folded]]], start_ps, end_ps) - start_ps
+    return waited_ps

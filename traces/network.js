@@ -1,14 +1,14 @@
 // The network: its ranks and switches, with each direction of a link drawn from its source to its middle.
 
 const LOADS = [
-  ["unused", 0, GRID],
-  ["up to 25%", 0.25, "#9dbfee"],
+  ["unused", 0, themed("record")],
+  ["up to 25%", 0.25, themed("light")],
   ["up to 50%", 0.5, COLOURS.transfer],
   ["up to 75%", 0.75, COLOURS.compute],
   ["over 75%", Infinity, BAD],
 ];
 
-/** Ranks alone stand in a circle. Otherwise they are the lowest row, and a switch is above the nodes that it joins. */
+/** Ranks alone stand in a circle. Otherwise they are the lowest row, and a switch is higher the more it joins. */
 function placeNodes({ ranks, nodes, links }) {
   const turn = (rank) => (2 * Math.PI * rank) / ranks;
   if (!links.some(([src]) => src >= ranks)) return nodes.map((_, rank) => [Math.sin(turn(rank)), Math.cos(turn(rank))]);
@@ -19,7 +19,10 @@ function placeNodes({ ranks, nodes, links }) {
     for (const [src, dst] of below) joined.set(dst, [...(joined.get(dst) ?? []), places[src][0]]);
     const middle = (node) => joined.get(node).reduce((sum, x) => sum + x) / joined.get(node).length;
     const inOrder = [...joined.keys()].sort((one, other) => middle(one) - middle(other));
-    inOrder.forEach((node, place) => (places[node] = [((place + 0.5) * ranks) / inOrder.length - 0.5, row]));
+    const most = Math.max(...inOrder.map((node) => joined.get(node).length));
+    inOrder.forEach((node, place) => {
+      places[node] = [((place + 0.5) * ranks) / inOrder.length - 0.5, row - 0.6 * (1 - joined.get(node).length / most)];
+    });
   }
   return places.map((place) => place ?? [null, null]);
 }
@@ -37,14 +40,13 @@ function drawNetwork(network) {
   const lines = LOADS.map(([name, most, color], load) => {
     const links = network.links.filter((link) => link[4] <= most && link[4] > (LOADS[load - 1]?.[1] ?? -1));
     const halves = links.flatMap((link) => [...[0, 0.1, 0.2, 0.35, 0.5].map((share) => along(link, share)), [null, null]]);
-    return { mode: "lines", name, ...at(halves), line: { color, width: load ? 2 : 1 }, hoverinfo: "skip" };
+    return { mode: "lines", name, ...at(halves), line: { color, width: load ? 2 : 0.5 }, hoverinfo: "skip" };
   });
   const loads = {
-    mode: "markers",
+    mode: "none",
     name: "loads",
     showlegend: false,
     ...at(network.links.map((link) => along(link, 0.35))),
-    marker: { opacity: 0 },
     hovertext: network.links.map(
       ([, , name, bytes, use]) => `<b>${literal(name)}</b><br>${(100 * use).toFixed(1)}% used, ${formatSize(bytes)}`,
     ),
@@ -56,7 +58,7 @@ function drawNetwork(network) {
     showlegend: false,
     ...at(places),
     text: network.nodes.map((_, node) => (few && node < network.ranks ? String(node) : "")),
-    textfont: { color: "white", size: 10 },
+    textfont: { color: CARD, size: 10 },
     marker: { color: FAINT, size: few ? 18 : 6, symbol: places.map((_, node) => (node < network.ranks ? "circle" : "square")) },
     hovertext: network.nodes.map(literal),
     hoverinfo: "text",

@@ -10,6 +10,7 @@ from ..scheduler.table.addresses import offset_of, region_of
 from ..scheduler.table.kinds import Kind, has_bytes, is_move, is_sized
 from ..scheduler.table.records import Ints
 from ..scheduler.table.rows import NONE
+from .critical import wait_for_members_ps
 from .page import packed
 from .spans import Spans, place_of, renumbered
 
@@ -27,6 +28,7 @@ def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
     columns = {
         "gap": spans.start_ps - np.append(0, spans.end_ps)[own],
         "length": spans.end_ps - spans.start_ps,
+        "early": wait_for_members_ps(spans.execution, spans.tasks),
         "index": np.diff(spans.steps["index"], prepend=0),
         "kind": spans.kinds,
         "site": spans.sites[1],

@@ -173,8 +173,8 @@ function drawTraffic(tasks) {
     ...{ x0: (block - 1) / 2, dx: block, y0: (block - 1) / 2, dy: block, zmin: 0, zmax: most },
     ...(size <= 32 && { xgap: 1, ygap: 1 }),
     colorscale: [
-      [0, "#d3e2f8"],
-      [1, "#1b4f9e"],
+      [0, themed("least")],
+      [1, themed("most")],
     ],
     colorbar: { tickvals: ticks, ticktext: ticks.map(formatSize), thickness: 10, outlinewidth: 0 },
     text: z.map((row, src) =>
@@ -185,7 +185,7 @@ function drawTraffic(tasks) {
   };
   return chart(byId("traffic"), [cells], {
     height: 406,
-    plot_bgcolor: "#f7f8fa",
+    plot_bgcolor: PAPER,
     xaxis: still({ title: { text: "to rank" }, ...rankTicks(tasks.ranks) }),
     yaxis: still({ title: { text: "from rank" }, autorange: "reversed", ...rankTicks(tasks.ranks) }),
   });
@@ -230,7 +230,7 @@ function drawRanks(ranks, activeUs) {
       barmode: "stack",
       showlegend: true,
       xaxis: still({ title: { text: "rank" }, ...rankTicks(ranks.length) }),
-      yaxis: still({ title: { text: "µs" }, exponentformat: "none" }),
+      yaxis: still(timeTicks(0, activeUs, 5)),
     },
   );
 }

@@ -1,6 +1,7 @@
 """The report page of a run, a check or a sweep: one HTML file that needs no network."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -22,6 +23,7 @@ from .spans import Spans, place_of
 
 _MOST_LINES = 30
 _MOST_LINKS = 16
+_MOST_OPEN_SUMMARY_LINES = 10
 
 
 class SweepPoint(NamedTuple):
@@ -33,6 +35,8 @@ class SweepPoint(NamedTuple):
     of_limit: float | None
     #: Whether it beat a rival at this size.
     wins: bool = False
+    #: The algorithm that ran, where the target leaves the choice open.
+    algorithm: str | None = None
 
 
 class Shape(NamedTuple):
@@ -49,11 +53,13 @@ def write_report(
     title: str,
     summary: Sequence[str],
     findings: Sequence[Finding],
+    caveat: str = "",
     shown: str = "",
     origins: Sequence[Shape] = (),
 ) -> None:
     """`summary` is the verdict and what it covers. An untimed execution is laid out in logical steps.
 
+    A `caveat` stands in place of a green "ok", for a result that proves less than a clean check does.
     In a result of several shapes, `shown` is the title of `execution`, and `origins` has each finding's shape.
     """
     origins = origins or [Shape(shown, execution)] * len(findings)
@@ -80,7 +86,7 @@ def write_report(
         ],
         "cycles": list(map(cycle_of, findings)),
     }
-    body = [_header(title, summary), _faults(execution), section("Findings", None, *cards) if cards else None]
+    body = [_header(title, summary, caveat), _faults(execution), section("Findings", None, *cards) if cards else None]
     body += [_timeline(execution), *(_timed_sections(execution, times, data) if times else [_traffic()])]
     write_page(path, title, body, data, ("tasks.js", "cells.js", "timeline.js", "network.js", "report.js"))
 
@@ -106,18 +112,31 @@ def _network(*, drawn: bool) -> Element:
     return section("Network", about, tag("div", id="network"))
 
 
-def _header(title: str, summary: Sequence[str]) -> Element:
+def _header(title: str, summary: Sequence[str], caveat: str) -> Element:
     """A summary that opens with `VERDICT: title` gets a badge."""
     badge = None
     if summary and summary[0].endswith(f": {title}"):
         verdict, summary = summary[0].removesuffix(f": {title}"), summary[1:]
-        badge = tag("span.verdict.good" if verdict == "ok" else "span.verdict.bad", verdict)
-    lines = (tag("p", line.removeprefix("  ")) for line in summary)
-    return tag("header", tag("div.title", badge, tag("h1", title)), *lines)
+        badge = _badge(verdict, caveat)
+    lines = [tag("p", _without_flags(line.removeprefix("  "))) for line in summary]
+    first, rest = lines[:_MOST_OPEN_SUMMARY_LINES], lines[_MOST_OPEN_SUMMARY_LINES:]
+    more = tag("details", tag("summary", f"and {len(rest):,} more"), *rest) if rest else None
+    return tag("header", tag("div.title", badge, tag("h1", title)), *first, more)
+
+
+def _badge(verdict: str, caveat: str) -> Element:
+    if verdict != "ok":
+        return tag("span.verdict.bad", verdict)
+    return tag("span.verdict", caveat) if caveat else tag("span.verdict.good", verdict)
+
+
+def _without_flags(line: str) -> str:
+    """A page's reader may have used Python or the service, which have the same options but no flags."""
+    return re.sub(r"; see --([a-z-]+)$", r"; see the option “\1”", line).removesuffix(", which --json lists")
 
 
 def _timeline(execution: Execution) -> Element:
-    about = "Drag to zoom, double-click to zoom out, and click a task to see its line."
+    about = "Drag to zoom, double-click to zoom out, and click a task or use the arrow keys to see its line."
     if not execution.timeline.timed:
         about = f"A check has no clock: each task takes one step, as early as it can. {about}"
     elif len(execution.stuck_tasks):
@@ -133,7 +152,8 @@ def _timeline(execution: Execution) -> Element:
         tag("span.about", id="advice"),
     )
     needs_script = tag("noscript", "The charts need JavaScript.")
-    chart = tag("div", tag("p", id="shape"), controls, tag("div", id="timeline"), tag("div", id="chosen"))
+    drawing = tag("div", id="timeline", tabindex=0, role="group", aria_label="Timeline")
+    chart = tag("div", tag("p", id="shape"), controls, drawing, tag("div", id="chosen", aria_live="polite"))
     return section("Timeline", about, needs_script, chart)
 
 
@@ -196,18 +216,19 @@ def write_sweep_report(
     covered = [*summary[:1], *itertools.takewhile(lambda line: line.startswith(" "), summary[1:])]
     findings = "\n".join(summary[len(covered) :])
     sizes = sorted({size for curve in curves.values() for size in curve})
-    contest = any(point.wins for points in series.values() for point in points)
     rows = [_sweep_row(size, [curve.get(size) for curve in curves.values()]) for size in sizes]
     failures = [tag("p", tag("b", name), f" {why}") for name, why in left_out]
     legend = "Time, bus bandwidth, and how near that is to the limit that the links set for any algorithm."
+    if any(point.wins for points in series.values() for point in points):
+        legend += " The winner at each size is marked."
     hint = "Click a name to hide its curve, or double-click to see it alone."
     body = [
-        _header(title, covered),
+        _header(title, covered, "timed"),
         section("Findings", None, tag("pre", findings)) if findings else None,
         section("Failed or skipped", None, *failures) if left_out else None,
         section("Bus bandwidth", hint, tag("div", id="bandwidth")),
         section("Time", None, tag("div", id="time")),
-        section("Figures", legend + " The winner at each size is marked." * contest, table(["size", *curves], rows)),
+        section("Figures", legend, tag("div.sweep", table(["size", *curves], rows))),
     ]
     data = [(plain(name), [tuple(curve[size]) for size in sorted(curve)]) for name, curve in curves.items()]
     write_page(path, title, body, {"series": data}, ("sweep.js",))
@@ -217,7 +238,8 @@ def _sweep_row(size_bytes: int, points: list[SweepPoint | None]) -> Element:
     def cell(point: SweepPoint) -> Element:
         rate = None if point.busbw_gbps is None else tag("small", f"{point.busbw_gbps:.2f} GB/s")
         share = None if point.of_limit is None else tag("small", f"{point.of_limit:.1%} of limit")
-        return tag("td.figure.best" if point.wins else "td.figure", format_us(point.time_us), rate, share)
+        chosen = tag("small", point.algorithm) if point.algorithm else None
+        return tag("td.figure.best" if point.wins else "td.figure", format_us(point.time_us), rate, share, chosen)
 
     cells = (cell(point) if point else tag("td.figure", "-") for point in points)
     return tag("tr", tag("td", format_size(size_bytes)), *cells)

@@ -1,13 +1,13 @@
 // The page of a sweep.
 
 // Okabe and Ito's colours, which colour-blind readers can tell apart. Further curves differ by their dashes.
-const CURVE_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#1d2433"];
+const CURVE_COLOURS = ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", INK];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
 
-function describe([size, us, gbps, ofLimit]) {
+function describe([size, us, gbps, ofLimit, , algorithm]) {
   const rate = gbps === null ? "" : `, ${figures(gbps)} GB/s`;
   const share = ofLimit === null ? "" : `, ${(100 * ofLimit).toFixed(1)}% of limit`;
-  return `${formatSize(size)}: ${formatUs(us)}${rate}${share}`;
+  return `${formatSize(size)}: ${formatUs(us)}${rate}${share}${algorithm ? `<br>${literal(algorithm)}` : ""}`;
 }
 
 /** Logarithmic, with round times far enough apart for their labels; or linear, if the times are within tenfold. */

@@ -1,14 +1,18 @@
 // The spans of packing.py, unpacked: where each lies, and how to put it in words.
 
 const PS_PER_US = 1e6;
-const GROUPS = ["wait", "other", "record", "local", "transfer", "reduce", "compute", "stopped"];
+const GROUPS = ["wait", "other", "record", "local", "transfer", "reduce", "compute", "folded", "stopped"];
 const KINDS_OF_GROUP = {
-  wait: ["wait", "event_wait", "wait_flag", "wait_data"],
+  wait: ["wait", "event_wait", "wait_flag", "wait_data", "wait_packets"],
   record: ["record", "event_record", "event_reset", "store", "add"],
-  local: ["local_copy", "local_reduce", "read_packets", "memset", "fill", "divide", "copy_to_host", "copy_to_device"],
-  transfer: ["write", "read", "put", "write_packets"],
+  local: [
+    "local_copy", "local_reduce", "memset", "fill", "divide", "copy_to_host", "copy_to_device",
+    "read_packets", "reduce_packets",
+  ],
+  transfer: ["write", "read", "put", "put_packets", "write_packets"],
   reduce: ["write_reduce", "read_reduce"],
   compute: ["compute"],
+  folded: ["folded"],
 };
 
 function runningSums(differences) {
@@ -68,6 +72,11 @@ class Tasks {
     return this.laneRank[this.lane[span]];
   }
 
+  /** When its work began. Until its last member arrives, a folded collective only waits. */
+  began(span) {
+    return this.start[span] + this.early[span] / PS_PER_US;
+  }
+
   /** The ranks whose memory a move reads and writes. */
   ends(span) {
     return this.reads[this.kind[span]] ? [this.peer[span], this.rank(span)] : [this.rank(span), this.peer[span]];
@@ -79,9 +88,16 @@ class Tasks {
     return [first, bisect(first, this.laneFirst[lane + 1], (span) => this.start[span] > to)];
   }
 
+  /** The span before or after this one in its lane, or at the same time in the lane above or below. */
+  neighbour(span, { along = 0, lane = this.lane[span] }) {
+    const wanted = along ? span + along : this.within(lane, (this.start[span] + this.end[span]) / 2, Infinity)[0];
+    return Math.min(Math.max(wanted, this.laneFirst[lane]), this.laneFirst[lane + 1] - 1);
+  }
+
   /** A word or two, to write on the span's bar. */
   name(span) {
     const [kind, label] = [this.kinds[this.kind[span]], this.labels[this.label[span]]];
+    if (kind === "folded" && !this.stuck[span]) return label;
     const remote = this.src[span] >= 0 && this.peer[span] !== this.rank(span);
     const words = remote ? `${kind} ${this.reads[this.kind[span]] ? "←" : "→"} ${this.peer[span]}` : kind;
     return [words, label, this.stuck[span] ? `(${this.remarks[this.remark[span]]})` : ""].join(" ").trim();
@@ -99,6 +115,7 @@ class Tasks {
       const from = this.src[span] < 0 ? "" : ` from ${this.operand(src, this.src[span], this.srcOffset[span], size)}`;
       return `${formatSize(size)}${from} to ${this.operand(dst, this.dst[span], this.dstOffset[span], size)}`;
     }
+    if (this.early[span]) return `${label}, which first waits ${formatUs(this.early[span] / PS_PER_US)} for its last member`;
     if (group === "record") return `${label} on rank ${dst}`;
     return group === "wait" && dst >= 0 ? `${label}, released by rank ${dst}` : (label ?? "");
   }

@@ -7,16 +7,27 @@ const MOST_PATH_POINTS = 4000;
 const LANE_PX = 24;
 const MOST_PLOT_PX = 640;
 const LEFT_PX = 150;
-const LEGEND = { reduce: "transfer and reduce", local: "local copy or reduce", stopped: "stopped here" };
+const MOST_LANE_CHARACTERS = 24;
+const LEGEND = {
+  reduce: "transfer and reduce",
+  local: "local copy or reduce",
+  folded: "folded collective",
+  stopped: "stopped here",
+};
+
+const LABEL_COLOURS = { local: "white", transfer: "white", reduce: "white", folded: "white", compute: "black" };
 
 /** A click on a cell zooms only once it has not turned out to be half of a double click. */
 const DOUBLE_CLICK_MS = 500;
 const HOVER_COLUMNS = 80;
 
-/** A group's lanes go by the group's name. */
+/** A group's lanes go by the group's name. A long name loses its middle, as lanes mostly differ at their ends. */
 function shortName(lane) {
-  const [group, sub] = [lane.match(/group '(.*)'/)?.[1], lane.match(/^sub stream (\d+)/)?.[1]];
-  return group ? `${group.slice(0, 14)}${sub ? ` ${sub}` : ""}` : lane.replace(" stream", "").slice(0, 16);
+  const [group, sub] = [lane.match(/group '(.*)'/)?.[1], lane.match(/^sub stream \d+/)?.[0]];
+  const pair = lane.match(/from rank (\d+) to rank (\d+)/)?.slice(1).join("→") ?? lane.match(/for rank \d+$/)?.[0];
+  const words = group ? [group, pair, sub].filter(Boolean).join(" ") : lane.replace(/[()]| channel/g, "");
+  const name = words.replace(/^stream of | stream/g, ""), half = MOST_LANE_CHARACTERS / 2;
+  return name.length > MOST_LANE_CHARACTERS ? `${name.slice(0, half)}…${name.slice(-half)}` : name;
 }
 
 /** The ranks of "3,5" or "0..7, 12", as pairs of first and last. Null if it is no such list. */
@@ -41,7 +52,7 @@ class Timeline {
     this.whole = { from: tasks.first - margin, to: tasks.last + margin, top: -0.5, bottom: tasks.lanes.length - 0.5 };
     this.hidden = new Set(finished ? [] : ["critical path"]);
     this.stopped = [...tasks.laneFirst.slice(1)].map((end) => end - 1).filter((span) => tasks.stuck[span]);
-    this.groups = GROUPS.filter((_, group) => tasks.group.includes(group));
+    this.groups = GROUPS.filter((_, group) => tasks.group.includes(group) || (group === WAIT && tasks.early.some(Boolean)));
     return this.show(this.whole);
   }
 
@@ -80,6 +91,7 @@ class Timeline {
       this.draw();
       return false;
     });
+    this.element.onkeydown = (event) => this.pressed(event);
     byId("zoom-in").onclick = () => this.move(0, 1 / 4);
     byId("zoom-out").onclick = () => this.move(0, 4);
     byId("earlier").onclick = () => this.move(-0.5, 1);
@@ -137,6 +149,21 @@ class Timeline {
     this.zoomTimer = setTimeout(() => this.show(closer), DOUBLE_CLICK_MS);
   }
 
+  /** The arrow keys go from task to task, starting from the first in view. */
+  pressed(event) {
+    const [along, down] = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key] ?? [];
+    if (along === undefined || event.altKey || !this.rows.length) return;
+    event.preventDefault();
+    const { tasks, view } = this;
+    const from = this.chosen.find((span) => this.row(span) !== null);
+    const row = from === undefined ? Math.round(view.top) : this.row(from) + down;
+    const lane = this.rows[Math.min(Math.max(row, 0), this.rows.length - 1)];
+    const first = Math.min(tasks.within(lane, view.from, view.to)[0], tasks.laneFirst[lane + 1] - 1);
+    const span = from === undefined ? first : tasks.neighbour(from, { along, lane });
+    const inView = tasks.end[span] >= view.from && tasks.start[span] <= view.to && row > view.top && row < view.bottom;
+    return inView ? this.choose([span]) : this.reveal([span]);
+  }
+
   /** Outline spans, join them, and describe them by the chart. */
   choose(spans) {
     this.chosen = spans;
@@ -177,14 +204,14 @@ class Timeline {
       lanes.push([lane, ...tasks.within(lane, view.from, view.to)]);
     }
     const count = lanes.reduce((sum, [, first, end]) => sum + end - first, 0);
-    const detailed = count <= MOST_BARS;
+    this.widthPx = Math.max(this.element.clientWidth - LEFT_PX, 100);
+    const detailed = count <= MOST_BARS && !lanes.some((lane) => isCrowded(tasks, lane, this.widthPx));
     const spans = detailed
       ? lanes.flatMap(([, first, end]) => Array.from({ length: end - first }, (_, n) => first + n))
       : [];
     const waits = spans.filter((span) => tasks.cause[span]);
     const missing = !detailed ? "single tasks and arrows" : waits.length > MOST_ARROWS ? "arrows" : "";
     byId("advice").textContent = missing && `Zoom in to see ${missing}`;
-    this.widthPx = Math.max(this.element.clientWidth - LEFT_PX, 100);
     this.lanePx = this.plotPx / (view.bottom - view.top);
     const traces = [
       ...(detailed ? [] : cellTraces(this, lanes, firstRow)),
@@ -235,13 +262,7 @@ class Timeline {
       uniformtext: { mode: "hide", minsize: 10 },
       dragmode: this.element.layout?.dragmode ?? "zoom",
       meta: { ownDoubleClick: true },
-      xaxis: axis({
-        range: [view.from, view.to],
-        title: { text: tasks.timed ? "µs" : "step", standoff: 4 },
-        exponentformat: "none",
-        // Left alone, Plotly would put ticks between the steps of a short check.
-        ...(!tasks.timed && view.to - view.from < 16 && { dtick: 1 }),
-      }),
+      xaxis: axis({ range: [view.from, view.to], automargin: false, ...this.ticks() }),
       yaxis: axis({
         range: [view.bottom, view.top],
         tickvals: ticks.map((lane) => this.rowOfLane.get(lane)),
@@ -253,6 +274,13 @@ class Timeline {
     };
   }
 
+  ticks() {
+    const { from, to } = this.view;
+    if (this.tasks.timed) return timeTicks(from, to, this.widthPx / 80);
+    // Left alone, Plotly would put ticks between the steps of a short check.
+    return { title: { text: "step", standoff: 4 }, exponentformat: "none", ...(to - from < 16 && { dtick: 1 }) };
+  }
+
   hoverText(span) {
     const lines = new RegExp(`\\S.{0,${HOVER_COLUMNS}}(?= |$)|\\S+`, "g");
     const wrapped = (text) => (text.match(lines) ?? []).map(literal).join("<br>");
@@ -262,16 +290,17 @@ class Timeline {
 
   bars(group, inView) {
     const { tasks, view } = this;
-    const spans = inView.filter((span) => GROUPS[tasks.group[span]] === group);
+    const waiting = group === "wait"; // a folded collective's bar lies over a wait's, which shows until it begins
+    const spans = inView.filter((span) => GROUPS[tasks.group[span]] === group || (waiting && tasks.early[span]));
     // Bars are cut at the edges, so that labels stay in view. Each leaves a pixel free, and is at least one wide.
     const pixel = (view.to - view.from) / this.widthPx;
-    const starts = spans.map((span) => Math.max(tasks.start[span], view.from));
+    const starts = spans.map((span) => Math.max(waiting ? tasks.start[span] : tasks.began(span), view.from));
     const lengths = spans.map((span, place) =>
       Math.max(Math.min(tasks.end[span], view.to) - starts[place] - pixel, pixel),
     );
     const labelled = this.lanePx >= 16 && inView.length <= MOST_LABELLED_BARS;
     const label = (span, place) => {
-      const name = labelled ? tasks.name(span) : "";
+      const name = labelled && !(waiting && tasks.early[span]) ? tasks.name(span) : "";
       return lengths[place] / pixel > 6 * name.length + 6 ? literal(name) : "";
     };
     return {
@@ -290,7 +319,7 @@ class Timeline {
       textposition: labelled ? "inside" : "none",
       insidetextanchor: "middle",
       textangle: 0,
-      textfont: { size: 10, color: ["local", "transfer", "reduce"].includes(group) ? "white" : INK },
+      textfont: { size: 10, color: LABEL_COLOURS[group] ?? INK },
       hovertext: spans.map((span) => this.hoverText(span)),
       hoverinfo: "text",
     };
@@ -301,7 +330,7 @@ class Timeline {
     const { cause, start, end, timed } = this.tasks;
     const leaves = (record) => (start[record] + end[record]) / 2;
     const arrives = (wait) => (timed ? end[wait] : end[wait] - 0.5);
-    const colour = `rgba(29, 36, 51, ${waits.length > 200 ? 0.35 : 0.65})`;
+    const colour = translucent(INK, waits.length > 200 ? 0.35 : 0.65);
     return {
       type: "scatter",
       mode: "lines+markers",

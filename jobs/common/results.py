@@ -152,9 +152,14 @@ class Result(Judged):
             title=self.target,
             summary=self.summary(),
             findings=self.findings,
+            caveat=self._caveat(),
             shown="" if self.case.title == self.target else self.case.title,
             origins=[Shape(*each) for each in self.origins],
         )
+
+    def _caveat(self) -> str:
+        """What the report says in place of "ok", unless this is a check of every order against a claim."""
+        return "no findings in one order"
 
     def as_json(self) -> dict[str, Any]:
         cases = [case.as_json() for case in self.cases]
@@ -248,6 +253,10 @@ class CheckResult(Result):
 
     def covering(self, more: Coverage) -> Self:
         return replace(self, coverage=self.coverage | more)
+
+    def _caveat(self) -> str:
+        held = all(each.claim or each.compared for each in self.cases or [self])
+        return "" if held else "no hang or race; results not checked"
 
     def _covered(self) -> str:
         return f"up to {super()._covered()} in all" if self.shapes > 1 else super()._covered()

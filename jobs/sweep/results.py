@@ -58,7 +58,8 @@ class SweepResult(ParallelResult):
         wins = set(map(id, self._contested()))
         for row in self.rows:
             if row.time_us is not None and row.name not in broken:
-                point = SweepPoint(row.size_bytes, row.time_us, row.busbw_gbps, row.of_limit, id(row) in wins)
+                figures = row.size_bytes, row.time_us, row.busbw_gbps, row.of_limit
+                point = SweepPoint(*figures, wins=id(row) in wins, algorithm=row.algorithm)
                 series.setdefault(row.name, []).append(point)
         summary = [*self.summary(), *(line for finding in self.findings for line in str(finding).splitlines())]
         write_sweep_report(path, title=self.target, summary=summary, series=series, left_out=self._left_out())

@@ -35,10 +35,11 @@ def opened(browser, path):
     """Opens the page of a result. Its scripts must raise nothing, log nothing and load nothing."""
     trouble = []
 
-    def open_page(result=None):
+    def open_page(result=None, **media):
         if result is not None:
             result.write_report(path)
         page = context.new_page()
+        page.emulate_media(**media)
         page.on("pageerror", lambda error: trouble.append(error.stack))
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("request", lambda request: request.url.startswith("http") and trouble.append(request.url))
@@ -82,7 +83,7 @@ def pixel(page, time_us, lane):
 
 def test_a_run_shows_its_tasks_arrows_path_and_links(opened, tmp_path):
     page = opened(rankloom.run_sync(relay, topology=ports(tmp_path, 3), count=MEGABYTE))
-    assert page.inner_text(".verdict") == "ok" and "27 µs of virtual time" in page.inner_text("header")
+    assert "27 µs of virtual time" in page.inner_text("header")
     assert bars(page, "transfer") == [(0, 0, 11), (1, 13.5, 11)]
     assert points(traces(page)["record to wait"]) == [(12, 0), (13.5, 1), (25.5, 1), (27, 2)]
     corners = list(dict.fromkeys(points(traces(page)["critical path"])))
@@ -273,7 +274,8 @@ def test_a_program_has_named_lanes_whole_figures_and_its_hidden_share(opened):
     result = rankloom.run_sync(str(EXAMPLES / "training_step.py"), topology="a3:8", params=params)
     page, times = opened(result), result.breakdown()
     enter_ranks(page, "3")
-    assert {"tensor", "pipeline", "data"} <= {label.split()[-1] for label in lane_labels(page)}
+    assert {"tensor", "pipeline", "data"} <= {word for label in lane_labels(page) for word in label.split()}
+    assert len(set(lane_labels(page))) == len(lane_labels(page))
     hovers = [text.replace("<br>", " ") for text in traces(page)["compute"]["hovertext"]]
     assert hovers and all(re.search(r" for [\d.]+ [µm]?s ", text) for text in hovers)
     for _ in range(2):  # Enter works again after a zoom, with the text unchanged
@@ -322,6 +324,76 @@ def test_faults_and_each_links_load_are_shown(opened, tmp_path):
     assert all(
         any(f"{link.name}</b><br>{link.utilization:.1%}" in load for load in loads) for link in result.breakdown().links
     )
+
+
+def test_only_a_check_against_a_claim_is_green(path):
+    @rankloom.executor()
+    async def unclaimed(rank):
+        pass
+
+    def badge(result):
+        result.write_report(path)
+        page = lxml.html.parse(path).getroot()
+        assert "--" not in page.find(".//header").text_content()
+        return page.find_class("verdict")[0].text, "good" in page.find_class("verdict")[0].classes
+
+    ring = {"target": "all_reduce/ring", "topology": "flat:2"}
+    assert badge(rankloom.check_sync(**ring)) == ("ok", True)
+    assert badge(rankloom.run_sync(**ring)) == ("no findings in one order", False)
+    assert badge(rankloom.check_sync(unclaimed, count=1)) == ("no hang or race; results not checked", False)
+    assert badge(rankloom.sweep_sync("all_reduce", topology="a3:2", size="1KiB")) == ("timed", False)
+    assert lxml.html.parse(path).findall(".//td/small")[-1].text.startswith("all_reduce/")
+
+
+def test_a_folded_collective_is_drawn_as_a_wait_until_its_last_member_arrives(opened):
+    @rankloom.program(topology="flat:2", data=False, launches=1)
+    async def late(rank):
+        rank.main.compute(flops=1e12 * rank.id + 1)
+        rank.world.all_reduce(rank.empty(MEGABYTE)).wait()
+
+    folded, full = (rankloom.run_sync(late, detail=detail) for detail in ("folded", "full"))
+    assert folded.ok and full.ok
+    for ours, theirs in zip(folded.breakdown().ranks, full.breakdown().ranks, strict=True):
+        assert ours.idle_us == pytest.approx(theirs.idle_us, abs=5)
+    page = opened(folded)
+    late_us = folded.breakdown().ranks[1].compute_us
+    assert [start for _, start, _ in bars(page, "folded collective")] == pytest.approx([late_us] * 2, rel=0.01)
+    assert f"first waits {format_us(late_us)}" in traces(page)["folded collective"]["hovertext"][0]
+    assert page.text_content("#timeline .xtitle") == page.text_content("#ranks .ytitle") == "ms"
+
+
+def test_a_lane_with_more_work_than_pixels_is_cells(opened):
+    @rankloom.executor()
+    async def busy(rank):
+        for _ in range(500):
+            rank.main.compute(flops=1e6)
+            rank.main.write(rank.peer(1 - rank.id).scratch[: rank.count], rank.input)
+
+    page = opened(rankloom.run_sync(busy, topology="flat:2", count=MEGABYTE, data=False))
+    assert set(traces(page)["heatmap"]["z"][0][8:-8]) == {page.evaluate("GROUPS.indexOf('transfer')")}
+    page.click("#zoom-in")
+    assert "heatmap" not in traces(page)
+
+
+def test_the_arrow_keys_go_from_task_to_task_on_a_dark_page(opened):
+    page = opened(rankloom.run_sync(relay, topology="flat:3", count=MEGABYTE), color_scheme="dark")
+    if page.evaluate("matchMedia('(prefers-color-scheme: dark)').matches"):  # a stock Firefox may not emulate it
+        assert page.evaluate("document.getElementById('timeline').layout.paper_bgcolor") == "#1c2029"
+    page.focus("#show-all")
+    page.keyboard.press("Tab")
+    for key, chosen in (
+        ("Right", "begin rank 0"),
+        ("Right", "write .* rank 0, main"),
+        ("Down", "wait .* rank 1, main"),
+    ):
+        page.keyboard.press(f"Arrow{key}")
+        assert re.match(chosen, " ".join(page.inner_text("#chosen").split()))
+
+
+def test_a_findings_long_line_is_whole(opened):
+    page = opened(rankloom.check_sync(str(EXAMPLES / "missing_dependency.xml")))
+    for line in page.locator(".line.at").all():
+        assert "hasdep" in line.inner_text() and line.evaluate("(line) => line.scrollWidth <= line.clientWidth")
 
 
 def test_a_notebook_shows_the_verdict_and_the_report():
