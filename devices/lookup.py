@@ -81,8 +81,16 @@ def load_topology(spec: TopologySpec, soc: str | None = None) -> Topology:
 
 
 def parse_topology(text: str, name: str, soc: str | None = None) -> Topology:
-    """The topology in the content of a file. `name` is only a label: no file is opened."""
-    return _parse(text.removeprefix("\ufeff"), _Spec(name), soc)
+    """The topology in the content of a file. No file is opened.
+
+    `name` is a label, which may end in a size and changes as a path may: `topo.txt:32,like=b200`.
+    """
+    source, changes = split_changes(name)
+    spec = _Spec(source, None, changes)
+    if sized := re.fullmatch(r"(.*):\s*(\d{1,20})", source):
+        require_rank_count(int(sized[2]))
+        spec = _Spec(sized[1], int(sized[2]), changes)
+    return _parse(text.removeprefix("\ufeff"), spec, soc)
 
 
 def names_preset(spec: str) -> bool:

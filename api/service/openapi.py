@@ -28,6 +28,7 @@ _TARGET = {
 _TARGETS: Schema = {
     "sweep": {"anyOf": [_TARGET, {"type": "array", "items": _TARGET, "minItems": 1}]},
     "synth": {"description": "a collective, such as all_gather", "type": "string"},
+    "calibrate": {"description": "nccl-tests logs, hccl_test logs or CSV files", "type": "array", "items": _DOCUMENT},
     "diagnose": {"description": "flight-recorder dumps, each named for its rank", "type": "array", "items": _DOCUMENT},
 }
 #: Where the command line takes a file.

@@ -11,8 +11,9 @@ from ...devices.files import PathLike
 from ...devices.lookup import PRESETS, load_topology
 from ...devices.topology import Topology
 from ...ops.collectives.regular import COLLECTIVES, collective_named
+from ...ops.formats import Document
 from .clusters import measured_machine, of_source
-from .measurements import Measurement, read_measurements
+from .measurements import Measurement, parse_measurements, read_measurements
 from .options import CalibrateOptions
 
 MAX_MEASUREMENTS = 5_000
@@ -25,12 +26,12 @@ class Inputs(NamedTuple):
     notes: list[str]
 
 
-def read_inputs(paths: Sequence[PathLike], options: CalibrateOptions) -> Inputs:
+def read_inputs(paths: Sequence[PathLike | Document], options: CalibrateOptions) -> Inputs:
     """A file's content counts first, then the options, and last the file's name, which is noted."""
     if not paths:
         raise UsageError("give at least one nccl-tests log, hccl_test log or CSV file")
     notes: list[str] = []
-    files = {os.fspath(path): _completed(os.fspath(path), options, notes) for path in paths}
+    files = {name: _completed(name, found, options, notes) for name, found in _read_files(paths).items()}
     files = of_source(files, options.source, notes)
     named = list(dict.fromkeys(filter(None, (_machine_of(each) for found in files.values() for each in found))))
     base, default_ranks = _base(options, named, files)
@@ -65,8 +66,19 @@ def _machine_of(measurement: Measurement) -> str | None:
     return measurement.topology and re.sub(r":\d+$", "", measurement.topology)
 
 
-def _completed(path: str, options: CalibrateOptions, notes: list[str]) -> list[Measurement]:
-    found = read_measurements(path)
+def _read_files(given: Sequence[PathLike | Document]) -> dict[str, list[Measurement]]:
+    files: dict[str, list[Measurement]] = {}
+    for each in given:
+        if not isinstance(each, Document):
+            files[os.fspath(each)] = read_measurements(each)
+        elif each.name in files:
+            raise UsageError(f"two files are named {each.name}; give each a name of its own")
+        else:
+            files[each.name] = parse_measurements(each.text, each.name)
+    return files
+
+
+def _completed(path: str, found: list[Measurement], options: CalibrateOptions, notes: list[str]) -> list[Measurement]:
     collective = collective_named(options.collective).name if options.collective else None
     stated = {each.collective for each in found}
     if collective and None not in stated:

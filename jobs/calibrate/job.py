@@ -14,6 +14,7 @@ from ...devices.files import PathLike
 from ...devices.machine import Machine
 from ...devices.topology import Topology
 from ...ops.collectives.regular import collective_named
+from ...ops.formats import Document
 from ..common.blocking import block_on
 from ..workers.pool import cores
 from .clusters import placed
@@ -26,7 +27,7 @@ from .trials import Trial, queue_trial, times_us, under_rules
 if TYPE_CHECKING:
     from .fit import Fit
 
-Paths = PathLike | Iterable[PathLike]
+Paths = PathLike | Document | Iterable[PathLike | Document]
 MAX_ALL_TO_ALL_RANKS = 256
 #: How often a fit times the trials for each figure, as a rule.
 _USUAL_PASSES = 4
@@ -44,7 +45,7 @@ def calibrate_sync(measurements: Paths, **options: Any) -> Calibration:
 async def calibrate_job(
     paths: Paths, options: CalibrateOptions, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Calibration:
-    inputs = read_inputs([paths] if isinstance(paths, str | os.PathLike) else list(paths), options)
+    inputs = read_inputs([paths] if isinstance(paths, str | os.PathLike | Document) else list(paths), options)
     start = inputs.base.machine
     held = _held(start, options.hold)
     bar = _Progress(progress, len(inputs.measurements) + _USUAL_PASSES * len(figures_of(start).keys() - held))

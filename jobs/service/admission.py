@@ -14,11 +14,14 @@ from ...scheduler.engine.timeline import timeout_ps
 from ...scheduler.faults.inject import require_possible
 from ...scheduler.faults.specs import parse_fault
 from ...scheduler.findings import Replay
+from ..calibrate.inputs import read_inputs
+from ..calibrate.options import CalibrateOptions
 from ..check import each_params
 from ..common.cases import Case, make_case, topology_of, with_ranks
 from ..common.options import MAX_LAUNCHES, CheckOptions, ShapeOptions
 from ..common.targets import Choice, Target, find_target
 from ..diagnose.dumps import by_rank
+from ..plan.options import PlanOptions
 from ..sweep.candidates import candidates_of
 from ..sweep.options import SweepOptions
 from ..synth.case import case_for
@@ -43,6 +46,8 @@ def admit(request: JobRequest, limits: Mapping[str, float]) -> None:
     if isinstance(options, SweepOptions):
         for setting in options.settings():
             _admit_cases(_sweep_cases(request.targets, setting, limits), setting, limits)
+    elif isinstance(options, CalibrateOptions):
+        _require_ranks(max(each.ranks or 0 for each in read_inputs(request.targets, options).measurements), limits)
     elif isinstance(options, SynthOptions):
         case = case_for(request.targets[0], options)
         _require_ranks(case.topology.size, limits)
@@ -58,8 +63,9 @@ def _admit_cases(cases: Iterator[_Tried], options: ShapeOptions, limits: Mapping
         for fault in faults:
             require_possible(fault, case.topology.size)
         _require_room(case, getattr(options, "data", False), limits)
-        with contextlib.suppress(*[Unsupported] * skippable):
-            dry_run(case)
+        if not isinstance(options, PlanOptions):  # a plan also serves shapes that cannot be run
+            with contextlib.suppress(*[Unsupported] * skippable):
+                dry_run(case)
 
 
 def _shape(given: Mapping[str, Any], **changes: Any) -> ShapeOptions:

@@ -6,8 +6,11 @@ from typing import Any
 
 from ...devices.errors import UsageError
 from ...devices.topology import MAX_RANKS
+from ..calibrate.options import CalibrateOptions
 from ..common import values
 from ..common.options import CheckOptions, Options, RunOptions, Spec, option
+from ..export.options import ExportOptions
+from ..plan.options import PlanOptions
 from ..stress.options import StressOptions
 from ..sweep.options import SweepOptions
 from ..synth.options import SynthOptions
@@ -19,6 +22,9 @@ ACTIONS: Mapping[str, type[Options]] = {
     "stress": StressOptions,
     "synth": SynthOptions,
     "diagnose": Options,
+    "export": ExportOptions,
+    "plan": PlanOptions,
+    "calibrate": CalibrateOptions,
 }
 #: The options that name a file elsewhere, and come as content here. All others that can name a file are refused.
 AS_CONTENT = ("topology", "counts", "algorithms")

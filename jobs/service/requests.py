@@ -43,7 +43,7 @@ class TooMuch(UsageError):
 
 class JobRequest(NamedTuple):
     action: str
-    #: Built-in names and content. Only a sweep has more than one.
+    #: Built-in names and content. Only a sweep has more than one, and calibrate, whose are files of measurements.
     targets: list[str | Document]
     options: Options
     #: What diagnose has in place of targets.
@@ -64,10 +64,11 @@ def read_request(body: bytes) -> JobRequest:
         return JobRequest(action, [], _options(action, given), dumps)
     if action == "synth":
         return JobRequest(action, [_name("target", target)], _options(action, given))
-    targets = target if action == "sweep" and isinstance(target, list) else [target]
+    targets = target if action in ("sweep", "calibrate") and isinstance(target, list) else [target]
     if len(targets) > MAX_TARGETS:
         raise TooMuch(f"{len(targets):,} targets are more than the limit of {MAX_TARGETS}")
-    return JobRequest(action, [_target(each) for each in targets], _options(action, given))
+    read = _measurements if action == "calibrate" else _target
+    return JobRequest(action, [read(each) for each in targets], _options(action, given))
 
 
 def _parsed(body: bytes) -> dict[str, Any]:
@@ -147,6 +148,12 @@ def _dump(value: Any) -> DumpFile:
     document = _content("dump", value)
     assert document
     return DumpFile(name, document.text.encode)
+
+
+def _measurements(value: Any) -> Document:
+    if document := _content("measurements", value):
+        return document
+    raise UsageError(f"measurements {_name('target', value)!r}: the service opens no path; {_CONTENT_FORM}")
 
 
 def _folder(value: Any) -> Document | None:

@@ -14,9 +14,12 @@ import trio
 from ...devices.errors import UsageError
 from ...devices.files import plain
 from ...devices.lookup import PRESETS
+from ..calibrate.job import calibrate_job
 from ..check import Progress, check_job
 from ..common.targets import built_in_names
 from ..diagnose.job import diagnose_job
+from ..export.job import export_job
+from ..plan.job import plan_job
 from ..run import run_job
 from ..stress.job import stress_job
 from ..sweep.job import sweep_job
@@ -69,6 +72,12 @@ async def _result(request: JobRequest, progress: Progress) -> Any:
         return await check_job(targets[0], options, progress)
     if action == "stress":
         return await stress_job(targets[0], options, progress)
+    if action == "export":
+        return await export_job(targets[0], options)
+    if action == "plan":
+        return await plan_job(targets[0], options)
+    if action == "calibrate":
+        return await calibrate_job(targets, options, progress)
     if action == "synth":
         return await synth_job(cast(str, targets[0]), options, progress)
     return await sweep_job(targets, options, progress)

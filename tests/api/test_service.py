@@ -20,6 +20,7 @@ from rankloom.jobs.service.options import ACTIONS
 RUN = SMALL | {"action": "run"}
 SECRET = "the server's own file"
 RULE_NAMING_CODE = preset_path("a3").read_text().replace('"one_shot"', '"mine.py"')
+TIMES = "collective,ranks,size_bytes,time_us\nall_gather,2,1024,3\nall_gather,2,8000000,83\n"
 RANK_TABLE = {
     "version": "1.0",
     "server_list": [
@@ -85,6 +86,8 @@ def printed(folder, *words):
         {"action": "sweep", "target": ["all_reduce/ring", "all_reduce/mesh"], "max_bytes": "4K"},
         {"action": "stress", "target": "all_gather/ring", "topology": "flat:2", "seeds": 3, "fault_kinds": "drop"},
         {"action": "synth", "target": "all_gather", "topology": "torus:3x3", "size": "9MiB", "seed": 1},
+        {"action": "export", "target": "all_gather/ring", "topology": "h100:2", "format": "mscclpp"},
+        {"action": "plan", "target": "mega_moe", "topology": "a3:4", "params": {"soc": "a5"}},
     ],
     ids=lambda asked: f"{asked['action']} {asked['target']}",
 )
@@ -120,6 +123,19 @@ def test_a_task_log_is_content_too(server, shared):
     assert server.result({"action": "check", "target": target}) == library("check", str(log))
     # It serves one size alone, which is not the sweep's largest.
     assert server.result({"action": "sweep", "target": target}) == library("sweep", str(log))
+
+
+def test_measurements_are_content_too(server, folder):
+    (folder / "times.csv").write_text(TIMES)
+    result = server.result({"action": "calibrate", "target": [{"content": TIMES}], "topology": "flat"})
+    assert result == library("calibrate", folder / "times.csv", topology="flat") and result["mean_error"] < 0.02
+
+
+def test_a_topologys_name_may_end_in_a_size_and_changes(server, folder):
+    name = "machine.toml:16,nic_gbps=1"
+    asked = {"action": "run", "target": "all_gather/ring"}
+    result = server.result(asked | {"topology": {"name": name, "content": (folder / "machine.toml").read_text()}})
+    assert (result["ranks"], result["time_us"]) == (16, library(**asked, topology=str(folder / name))["time_us"])
 
 
 def test_an_exported_program_is_content_too(server, folder):
@@ -199,6 +215,10 @@ def nested(depth):
         ({"target": "import rankloom\nasync def ring(rank): pass"}, 400, "runs no code"),
         ({"action": "sweep", "target": ["all_reduce", "mine.py"]}, 400, "runs no code"),
         ({"inputs": [[1], [2], [3], [4]]}, 400, "does not take it"),
+        ({"action": "export", "target": "all_gather", "output": "a.json"}, 400, "opens no path"),
+        ({"action": "calibrate", "target": "secret.txt"}, 400, "opens no path"),
+        ({"action": "calibrate", "target": [TIMES, TIMES], "topology": "flat"}, 400, "a name of its own"),
+        ({"action": "calibrate", "target": TIMES.replace(",2,", ",2000,"), "topology": "flat"}, 413, "2,000 ranks"),
         ({"action": "synth", "target": "all_gather", "size": 1001}, 400, "do not divide"),
         ({"action": "synth", "target": "all_gather", "size": "1MiB", "output": "a.json"}, 400, "opens no path"),
         ({"action": "synth", "target": "all_gather", "size": "1024GiB"}, 413, "larger than the limit"),
@@ -398,10 +418,12 @@ def test_the_description_has_every_option_that_is_taken_and_no_other(server):
         described = schemas[action.title()]["properties"].keys() - {"action", "target"}
         assert described <= options.specs().keys()
         for name in options.specs():
-            # The root is looked at only once the options are taken.
-            asked = {name: None, "action": action, "target": "all_reduce", "root": 99}
-            answer = server.http.post("/jobs", json=SMALL | asked)
-            assert ("root 99" in answer.text) == (name in described), name
+            # The root, or a file's ranks, are looked at only once the options are taken.
+            asked, refusal = SMALL | {name: None, "action": action, "target": "all_reduce", "root": 99}, "root 99"
+            if action == "calibrate":
+                times = "topology,collective,ranks,size_bytes,time_us\nflat,all_reduce,2000,8192,5"
+                asked, refusal = {name: None, "action": action, "target": times}, "2,000 ranks"
+            assert (refusal in server.http.post("/jobs", json=asked).text) == (name in described), name
     assert schemas["Run"]["properties"]["count"]["type"][:2] == ["integer", "array"]
     assert set(schemas["Job"]["properties"]) == set(server.finish(SMALL))
     assert set(schemas["Health"]["properties"]) == set(server.health())

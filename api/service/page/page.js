@@ -1,4 +1,6 @@
 // Ties the parts together. The address holds the form and the jobs' ids, so it can be reloaded, gone back to and sent.
+// Of the service's actions, those whose result the page can show.
+const ACTIONS = ["check", "run", "sweep", "stress", "synth", "diagnose"];
 const FRESH_FORM = { action: "check", target: "all_reduce", topology: "", rivals: [], options: {} };
 let cards = [];
 
@@ -9,7 +11,7 @@ async function load() {
   if (service) return;
   service = { schemas: description.components.schemas, limits: health.limits, targets: names.targets };
   const fill = (id, values) => $(id).replaceChildren(...values.map((value) => new Option(value)));
-  fill("action", service.schemas.Job.properties.action.enum);
+  fill("action", ACTIONS);
   fill("target", names.targets);
   fill("topologies", names.topologies.map((name) => `${name}:16`));
   fill("collectives", [...names.targets.filter((name) => !name.includes("/")), NO_COLLECTIVE]);
@@ -19,7 +21,7 @@ async function load() {
 function fromAddress() {
   try {
     const { form, jobs } = JSON.parse(decodeURIComponent(location.hash.slice(1)));
-    const known = service.schemas.Job.properties.action.enum.includes(form.action);
+    const known = ACTIONS.includes(form.action);
     return { form: known ? { ...FRESH_FORM, ...form } : FRESH_FORM, jobs: jobs.filter(({ id }) => /^\w+$/.test(id)) };
   } catch {
     return { form: FRESH_FORM, jobs: [] };
