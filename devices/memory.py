@@ -26,7 +26,7 @@ def _address_limit_bytes() -> int | None:
     return None
 
 
-def _free_bytes() -> int:
+def free_bytes() -> int:
     """The machine's free memory, or what a container's limit or `ulimit -v` leaves, if that is less."""
     process, free = psutil.Process(), [psutil.virtual_memory().available]
     with contextlib.suppress(OSError, ValueError):  # no container, or "max"
@@ -38,9 +38,9 @@ def _free_bytes() -> int:
 
 def require_memory(size_bytes: int) -> None:
     """Refuse a run whose data cannot fit, before the system starts to swap or kills it."""
-    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (free_bytes := _free_bytes()):
+    if size_bytes > ALWAYS_FITS_BYTES and size_bytes > (free := free_bytes()):
         raise UsageError(
-            f"the data needs {size_bytes / 2**30:,.1f} GiB and {free_bytes / 2**30:.1f} GiB are free; "
+            f"the data needs {size_bytes / 2**30:,.1f} GiB and {free / 2**30:.1f} GiB are free; "
             "use --no-data (data=False), which gives the same time and verdict, or a smaller size"
         )
 

@@ -13,6 +13,7 @@ import numpy as np
 from ...checks.causes import with_notes
 from ...checks.provenance.prepare import expects
 from ...devices.memory import require_memory
+from ...ops.executor.forecast import Lopsided
 from ...ops.executor.launch import InputLoader, Judge, Launcher, Usage
 from ...ops.executor.python_state import PythonState
 from ...ops.folding.folder import Folded, Folder
@@ -97,14 +98,14 @@ async def perform(
     that is given, a program's Python state is put back.
     """
     if restore is None:
-        may_start_over = case.detail != "full" and isinstance(case.executor, Program)
+        may_start_over = isinstance(case.executor, Program)
         restore = PythonState(case.executor, case.shapes[0].params.values()).restore if may_start_over else lambda: None
     attempt = functools.partial(_attempt, replay, data, timed, inputs, if_remembers, max_tasks)
     performance = await _until_sound(functools.partial(attempt, case), restore)
     if why := why_in_full(performance.execution):
         restore()
         try:
-            performance = await attempt(dataclasses.replace(case, detail="full"), Restrictions())
+            performance = await attempt(dataclasses.replace(case, detail="full"), Restrictions(cut_short=False))
         except TooManyTasks as error:
             raise TooManyTasks(f"{error} (nothing can be folded, since {why})") from None
         performance.notes.append(f"nothing is folded, since {why}")
@@ -119,6 +120,9 @@ async def _until_sound(
         try:
             performance = await attempt(restrictions)
         except StartOver:
+            restore()
+        except Lopsided:
+            restrictions.cut_short = False
             restore()
         except TooManyTasks as error:
             error.args = ("; ".join([str(error), *restrictions.notes]),)
@@ -148,6 +152,8 @@ async def _attempt(
         ) as cluster:
             cluster.table.limit_tasks(max_tasks)
             launcher = Launcher(cluster)
+            is_whole_program = isinstance(case.executor, Program) and max_tasks == MAX_TASKS
+            launcher.may_cut_short = is_whole_program and restrictions.cut_short
             attach_folder(launcher, case, replay, restrictions)
             performance = await perform_on(launcher, case, replay, inputs, if_remembers)
         launcher.dismantle()

@@ -20,18 +20,17 @@ from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import Mode
 from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.sites import Sites
-from ...scheduler.table.table import FIRST_EXTRA_STREAM, MAX_TASKS, Launch, too_many_tasks
+from ...scheduler.table.table import FIRST_EXTRA_STREAM, Launch
 from ...scheduler.table.template import Template
 from ..collectives.shape import Collective, Shape, lay_out
 from .average import divide_sums
+from .forecast import Forecast
 from .peer import Peer
 from .peer import Usage as Usage
 from .repeats import KeptLaunch, Repeats, remember
 from .resources import Resources
 
 DEFAULT_SCRATCH_BYTES = 200 * 2**20
-_RANKS_BEFORE_ESTIMATE = 4
-_RANKS_BEFORE_TREND = 128
 _MOST_REMEMBERED = 1024
 
 #: Fills the input of a rank in a launch.
@@ -213,6 +212,8 @@ class Launcher:
         self.launches = 0
         #: In a trial, how many launches each one stands for.
         self.stands_for = 1
+        #: Whether the caller will start again if it is told that the run is `Lopsided`.
+        self.may_cut_short = False
         #: How many targets have been given buffers. An open cluster runs many.
         self.runs = 0
         self.repeats = Repeats(cluster.table)
@@ -317,41 +318,20 @@ class Launcher:
         inputs: InputLoader,
     ) -> None:
         """Run the executor on every rank, for launches back to back. Their tasks may not have run yet."""
-        table, sizes, starts = self.cluster.table, list[int](), list[int]()
         self.launches = launches.stop
 
-        async def body(rank: int) -> None:
-            first, waits = len(table), len(table.host_waits)
-            starts.append(first)
-            _require_room_for_rest(starts, len(hosts))
+        async def queue(rank: int) -> None:
             for number in launches:
                 await launch(number).queue(rank, executor, functools.partial(inputs, rank, number))
-            if len(sizes) < _RANKS_BEFORE_ESTIMATE and len(table.host_waits) == waits:
-                # Better to refuse now than after a minute of queueing.
-                sizes.append((len(table) - first) * (1 if self.usage.counts_launches else self.stands_for))
-                if len(sizes) == _RANKS_BEFORE_ESTIMATE and min(sizes) * len(hosts) > MAX_TASKS:
-                    raise too_many_tasks(min(sizes) * len(hosts))
-            elif len(sizes) == _RANKS_BEFORE_ESTIMATE:
-                table.stow(min(sizes) * len(hosts) // self.stands_for)
 
-        await self.cluster.serve([(host, functools.partial(body, rank)) for rank, host in enumerate(hosts)])
+        forecast = Forecast(
+            self.cluster, len(hosts), queue, lambda: 1 if self.usage.counts_launches else self.stands_for
+        )
+        bodies = [functools.partial(forecast.queue, rank) for rank in range(len(hosts))]
+        bodies[0] = functools.partial(forecast.queue, 0, within_share=self.may_cut_short)
+        await self.cluster.serve(list(zip(hosts, bodies, strict=True)))
 
     def dismantle(self) -> None:
         """As `Cluster.dismantle`."""
         self.cluster.dismantle()
         vars(self).clear()
-
-
-def _require_room_for_rest(starts: Sequence[int], ranks: int) -> None:
-    """Refuse a program early. Its groups queue most of its tasks, so this goes by how the whole table has grown.
-
-    `starts` has the table's length as each rank began. Groups queue in bursts, and some ranks have more to do than
-    others, so the rest are taken to be like the quieter of the last two quarters.
-    """
-    done, queued = len(starts) - 1, starts[-1] - starts[0]
-    if done >= _RANKS_BEFORE_TREND and queued > MAX_TASKS // 16:
-        quarter = done // 4
-        early, middle, late = starts[done - 2 * quarter :: quarter]
-        expected = queued + min(middle - early, late - middle) * (ranks - done) // quarter
-        if expected > 1.5 * MAX_TASKS:
-            raise too_many_tasks(int(float(f"{expected:.1g}")))

@@ -16,6 +16,8 @@ class Restrictions:
 
     #: Whether a call that is waited for at once may be a single task on its caller's stream.
     inline: bool = True
+    #: Whether the first rank may be stopped at its share of the tasks, to refuse a run that cannot fit.
+    cut_short: bool = True
     #: Whether to fold from the first call on, instead of once the run has turned out to be slow.
     from_start: bool = False
     #: The terms of calls whose members' buffers lie in different ways. They are folded only once all have called.

@@ -8,7 +8,7 @@ import pytest
 
 import rankloom
 from rankloom.ops.algorithms import ALGORITHMS
-from rankloom.ops.executor import launch
+from rankloom.ops.executor import forecast
 from rankloom.scheduler.table import table
 
 COUNT, RANKS = 96, 4
@@ -70,7 +70,7 @@ async def test_only_a_repeatable_executor_is_run_once(repeatable, runs):
 
 @pytest.fixture
 def low_limit(monkeypatch):
-    for module in (launch, table):
+    for module in (forecast, table):
         monkeypatch.setattr(module, "MAX_TASKS", 40_000)
 
 
@@ -101,3 +101,29 @@ async def test_a_group_that_passes_the_task_limit_gives_one_message(low_limit):
 async def test_busy_first_ranks_do_not_stand_for_the_rest(low_limit):
     program = busy_program([], 2, lambda rank: 400 if rank < 2 else 0)
     assert (await rankloom.run(program, topology="flat:512")).ok
+
+
+async def test_a_rank_that_would_queue_for_minutes_is_cut_short():
+    started = []
+    with pytest.raises(rankloom.UsageError, match="more than 50,000 tasks on each of 2,048 ranks"):
+        await rankloom.run(busy_program(started, 8, lambda rank: 10**9), topology="flat:2048")
+    assert started == [0, 1024, 2047]
+
+
+async def test_a_program_whose_first_rank_alone_is_busy_runs_whole():
+    started = []
+
+    @rankloom.program(data=False)
+    async def program(rank):
+        started.append(rank.id)
+        for _ in range(1 if rank.id else 60_000):
+            rank.main.sleep(1)
+
+    result = await rankloom.run(program, topology="flat:2048")
+    assert result.ok and result.time_us >= 60_000 and started == list(range(2048))
+
+
+async def test_tasks_that_the_memory_cannot_hold_are_refused_early(monkeypatch):
+    monkeypatch.setattr(forecast, "free_bytes", lambda: 2**27)
+    with pytest.raises(rankloom.UsageError, match=r"0\.1 GiB are free"):
+        await rankloom.run(busy_program([], 8, lambda rank: 2000), topology="flat:2048")
