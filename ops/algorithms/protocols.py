@@ -8,12 +8,16 @@ import numpy as np
 from ...devices.errors import UsageError, unknown
 from ...devices.machine import Machine, Protocol
 from ...devices.topology import Topology
-from ...scheduler.table.kinds import PROTOCOL_SHIFT, WRITES, Kind, Option, has_peer, is_transfer
+from ...scheduler.table.kinds import PROTOCOL_SHIFT, WRITES, Kind, Option, family_test, has_peer, is_transfer
 from ...scheduler.table.records import Bools, Ints
 from ...scheduler.table.rows import Rows
 from ..executor.executor import Executor
 from ..executor.rank import Rank
 from .vector_cores import give_cores
+
+#: NumPy takes several times as long to compare an array with an enum as with a number.
+_START_UP, _RECORD, _TRAFFIC, _UNTIMED = map(int, (Kind.START_UP, Kind.RECORD, Kind.TRAFFIC, Option.UNTIMED))
+_is_write = family_test(WRITES)
 
 
 def protocol_named(machine: Machine, name: str) -> str:
@@ -47,11 +51,11 @@ def _under_protocol(algorithm: Executor, protocol: Protocol, number: int) -> Exe
         # While an algorithm waits for a stream, other ranks queue their tasks.
         waited = len(table.host_waits) > waits
         own = np.array(table.stream_ranks)[rows["stream"]] == main.rank if waited else slice(None)
-        if np.count_nonzero(rows["kind"][own] == Kind.START_UP) > 1:
+        if np.count_nonzero(rows["kind"][own] == _START_UP) > 1:
             raise UsageError(f"{algorithm.name} makes library calls, which have protocols of their own; give it none")
         rows["options"][own] |= mark
         if protocol.flag_with_data:
-            rows["options"][_records_after_transfers(rows, own)] |= int(Option.UNTIMED)
+            rows["options"][_records_after_transfers(rows, own)] |= _UNTIMED
         if protocol.on_cores:
             give_cores(rank, algorithm, rows, rows[own])
         transfers = int(np.count_nonzero(is_transfer(rows["kind"][own])))
@@ -64,9 +68,9 @@ def _under_protocol(algorithm: Executor, protocol: Protocol, number: int) -> Exe
 
 def _records_after_transfers(rows: Rows, own: Bools | slice) -> Ints:
     places = np.arange(len(rows))[own]
-    places = places[np.argsort(rows["stream"][places], kind="stable")]
+    places = places[rows["stream"][places].argsort(kind="stable")]
     kinds, streams = rows["kind"][places], rows["stream"][places]
-    return places[1:][(kinds[1:] == Kind.RECORD) & is_transfer(kinds[:-1]) & (streams[1:] == streams[:-1])]
+    return places[1:][(kinds[1:] == _RECORD) & is_transfer(kinds[:-1]) & (streams[1:] == streams[:-1])]
 
 
 @functools.lru_cache(maxsize=32)
@@ -77,7 +81,8 @@ def _domains(topology: Topology) -> Ints:
 def _network_messages(rank: Rank, rows: Rows) -> int:
     """One for each write to another NVLink domain, and one for each later step of a ring that leaves this one."""
     domains = _domains(rank.topology)
-    sent = rows[has_peer(rows["kind"]) & (rows["options"] & Option.UNTIMED == 0)]
-    remote = sent[domains[sent["ref"]] != domains[rank.main.rank]]
-    steps = remote["dst"][remote["kind"] == Kind.TRAFFIC].max(initial=1)
-    return int(np.count_nonzero(np.isin(remote["kind"], WRITES)) + steps - 1)
+    sent = rows.compress(has_peer(rows["kind"]) & (rows["options"] & _UNTIMED == 0))
+    remote = sent.compress(domains[sent["ref"]] != domains[rank.main.rank])
+    kinds = remote["kind"]
+    steps = max(remote["dst"][kinds == _TRAFFIC].tolist(), default=0)
+    return int(np.count_nonzero(_is_write(kinds)) + max(steps - 1, 0))

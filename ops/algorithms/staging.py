@@ -28,7 +28,7 @@ _MOST_REMEMBERED = 2**14
 #: Below this many, NumPy's fixed costs outweigh its speed.
 _MANY_SPANS = 16
 #: From this many, a run that only wants their cost queues staging copies as one.
-_MANY_COPIES = 128
+_MANY_COPIES = 8
 _LOCAL_COPY = int(Kind.LOCAL_COPY)
 
 

@@ -1,7 +1,6 @@
 """Judges a collective, and works out its schedule. The larger it is, the less of it is queued."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +39,23 @@ class Estimate(NamedTuple):
     streams: int
 
 
-def estimate(job: Job, specimen: Callable[[], Specimen] | None = None) -> Estimate:
-    """For one launch in full. One member of a very large mesh is too costly to queue, so small ones come first."""
-    if job.size > FEW_RANKS and job.executor.ranks is None:
-        small, large = (_first_member(Specimen(job.on_first(size))) for size in (_SAMPLE_RANKS, 2 * _SAMPLE_RANKS))
-        if large.streams > 1.5 * small.streams:
-            return Estimate(*(each * job.size**2 // (2 * _SAMPLE_RANKS) for each in large))
-    return Estimate(*(each * job.size for each in _first_member(specimen() if specimen else Specimen(job))))
+def estimate(job: Job) -> Estimate:
+    """For one launch in full."""
+    may_sample = job.size > FEW_RANKS and job.executor.ranks is None
+    member = (may_sample and _growing_member(job, only_timed=False)) or _first_member(Specimen(job))
+    return Estimate(member.tasks * job.size, member.streams * job.size)
+
+
+def _growing_member(job: Job, *, only_timed: bool) -> Estimate | None:
+    """One member of a very large ring or mesh is costly to queue, so this goes by small ones. None for other kinds."""
+    sizes = _SAMPLE_RANKS, 2 * _SAMPLE_RANKS
+    small, large = (_first_member(Specimen(job.on_first(size), only_timed=only_timed)) for size in sizes)
+    grows = large.tasks > max(1.5 * small.tasks, 3 * sizes[1])
+    # Parameters can ask for levels that begin only among more ranks.
+    if large.streams < sizes[1] and (job.shape.params or not grows):
+        return None
+    further = (job.size - sizes[1]) / _SAMPLE_RANKS
+    return Estimate(*(round(late + (late - early) * further) for early, late in zip(small, large, strict=True)))
 
 
 def _first_member(specimen: Specimen) -> Estimate:
@@ -100,9 +109,12 @@ class _LargeJob:
 
     def __init__(self, job: Job, on_progress: Progress) -> None:
         self._job, self._on_progress = job, on_progress
-        self.tasks, self._streams = estimate(job, lambda: self._specimen)
-        limit = job.topology.machine.device.max_streams
-        require_within_device(job, "streams", self._streams // job.size, limit)
+        growing = _growing_member(job, only_timed=True)
+        member = growing or _first_member(self._specimen)
+        self.tasks, self._streams = member.tasks * job.size, member.streams * job.size
+        #: Of the first member, if it has been queued.
+        self._member_tasks = None if growing else member.tasks
+        require_within_device(job, "streams", member.streams, job.topology.machine.device.max_streams)
 
     @functools.cached_property
     def _specimen(self) -> Specimen:
@@ -119,11 +131,10 @@ class _LargeJob:
 
     def alone(self) -> tuple[Schedule, tuple[int, ...]]:
         """Also returns the numbers of ranks from which the time is extrapolated, if it is."""
-        job, member_tasks = self._job, self.tasks // self._job.size
-        if self.tasks > _MOST_QUEUED and member_tasks > job.size:
-            is_queued = "_specimen" in vars(self)
-            if steady := extrapolated_schedule(job, member_tasks if is_queued else None, self._on_progress):
-                return steady
+        job = self._job
+        is_long = self.tasks > max(_MOST_QUEUED, job.size**2)
+        if is_long and (steady := extrapolated_schedule(job, self._member_tasks, self._on_progress)):
+            return steady
         if found := self._symmetric():
             timer = Timer(job.topology, self._on_progress)
             timing, is_even = timer.time(found.largest), found.largest is found.smallest

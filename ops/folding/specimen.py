@@ -24,7 +24,7 @@ from ..algorithms.staging import Staging
 from ..collectives.shape import Collective, Shape
 from ..executor.executor import Executor
 from ..executor.launch import Launcher
-from ..executor.split import split
+from ..executor.split import ALIGN_BYTES, split
 
 _MEMBERS_PER_REPORT = 64
 
@@ -48,8 +48,11 @@ class Job(NamedTuple):
     def on_first(self, size: int) -> "Job":
         """The same among its first ranks alone. Each part is as large as its largest, and has as much scratch."""
         shape, count, scratch_bytes = self.shape, self.shape.count, self.scratch_bytes * size // self.size
+        scratch_bytes += -scratch_bytes % (2 * ALIGN_BYTES)  # so that its second half is aligned too
         if self.collective.size_factor(self.size) == 1:
             count = size * split(count, self.size, shape.element)[0].stop
+        elif self.collective.name == "all_to_all" and not shape.in_place:  # only one part at a time is in scratch
+            scratch_bytes = self.scratch_bytes
         shape = dataclasses.replace(shape, ranks=size, count=count)
         return self._replace(shape=shape, scratch_bytes=scratch_bytes, ranks=self.ranks[:size])
 

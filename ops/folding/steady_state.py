@@ -43,7 +43,8 @@ class _Sample:
         self.job, specimen = job, Specimen(job, only_timed=True)
         self._specimen, table = specimen, specimen.cluster.table
         rows = specimen.queue(range(job.size))
-        self._needs = [len(each) / job.size for each in (rows, table.stream_ranks, table.signals)]
+        own = np.asarray(table.stream_ranks)[rows["stream"]] == job.ranks[0]
+        self._needs = [float(own.sum()), len(table.stream_ranks) / job.size, len(table.signals) / job.size]
         #: The START_UP and the AWAIT_HOST with the most to do, or none.
         self.overheads = _costliest(rows[is_overhead(rows["kind"])])
         self.whole = specimen.schedule(rows)
@@ -84,6 +85,8 @@ def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress
     strides = _STRIDES[1:] if timer.is_regular else _STRIDES
     for stride in dict.fromkeys(math.lcm(each, period) for each in strides):
         sizes, figures, sent = (3 * stride, 4 * stride, 5 * stride), [], []
+        if sizes[-1] > job.size:
+            break
         for size in sizes:
             sample = _Sample(job.on_first(size))
             if not (schedule := sample.ring(period)):
@@ -111,7 +114,8 @@ def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progre
     pod = machine.servers_per_super_pod if topology.places[-1].super_pod else 0
     servers = math.gcd(pod, machine.network.servers_per_leaf)
     is_shrunk = servers > max(_FEW_SERVERS)
-    points, figures = [], []
+    points: list[list[int]] = []
+    figures = []
     for few in _FEW_SERVERS if is_shrunk else (servers,):
         for small in _small_machines(topology, few, servers)[:: 2 if points else 1]:
             sample = _Sample(job._replace(topology=small).on_first(small.size))

@@ -38,6 +38,7 @@ def test_library_algorithms_agree_with_numpy(collective, algorithm):
         "all_reduce": total,
         "all_gather": np.concatenate(inputs),
         "reduce_scatter": total[2 * 211 : 3 * 211],
+        "all_to_all": np.concatenate([each[2 * 211 : 3 * 211] for each in inputs]),
         "broadcast": inputs[0],
         "reduce": total,
     }[collective]
@@ -66,6 +67,9 @@ def test_rooted_calls_cross_servers_on_many_links(machine, collective):
     ("topology", "members", "collective", "count", "expected"),
     [
         ("flat:8", range(8), "all_reduce", MIB, "ring"),
+        ("a2:1984", range(1984), "all_to_all", 1, "mesh (all_to_all)"),
+        ("a2:1985", range(1985), "all_to_all", 1, "one_peer (all_to_all)"),
+        ("a3:1985", range(1985), "all_to_all", 1, "one_peer (aicpu)"),
         ("h100:8", range(8), "all_reduce", MIB, "ring (kernel)"),
         ("h100:8", range(8), "all_reduce", 64 * MIB, "switch (nvls)"),
         ("h100:8", range(4), "all_reduce", 64 * MIB, "ring (kernel)"),
