@@ -138,7 +138,7 @@ def _counts(
     found: Executor | Choice, options: ShapeOptions, given: Mapping[str, Any], ranks: int, item_bytes: int
 ) -> tuple[tuple[int, ...], list[str]]:
     if given.get("has_own_sizes") and (options.size is not None or options.count is not None):
-        raise UsageError(f"{found.name} has sizes of its own, so it takes no size or count, and cannot be swept")
+        raise UsageError(f"{found.name} has sizes of its own, so it takes no size or count")
     if options.size is None:
         count = given.get("count", DEFAULT_COUNT)
         if options.count is None:

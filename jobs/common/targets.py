@@ -86,7 +86,9 @@ def _by_name(name: str, faults: Iterable[str | Fault]) -> object:
     file, _, attribute = name.rpartition(":")
     if name.lower().endswith(".py") or file.lower().endswith(".py"):
         return _from_python(Path(name), None) if name.lower().endswith(".py") else _from_python(Path(file), attribute)
-    if "." in name.rpartition("/")[2] or os.path.exists(name) or is_trace_prefix(name):  # noqa: PTH110 - never raises
+    folder, _, last = name.rpartition("/")
+    is_on_disk = os.path.exists(name) or os.path.isdir(folder)  # noqa: PTH110, PTH112 - these never raise
+    if "." in last or is_on_disk or is_trace_prefix(name):
         return read_document(name)
     collective, _, algorithm = name.lower().partition("/")
     if collective in ALGORITHMS:

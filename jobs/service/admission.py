@@ -105,7 +105,7 @@ def _sweep_cases(targets: list[str | Document], options: SweepOptions, limits: M
     for each in tried:
         if isinstance(each.found, Executor):
             each.found.bind(each.params)
-        shape = _shape(options.given(), size=size_bytes, params=each.params or None)
+        shape = _shape(options.given(), size=options.size_for(each.found, size_bytes), params=each.params or None)
         try:
             yield _case(each.target, each.found, shape, len(last_of_target) > 1, limits), True
         except Unsupported:

@@ -31,7 +31,7 @@ from ..workers.job import run_all
 from ..workers.results import Cause, causes_of, found_again, notes_of
 from .candidates import Candidate, candidates_of, require_few_rows
 from .lower_bound import limit_us
-from .options import SweepOptions
+from .options import SweepOptions, has_own_sizes
 from .results import SweepResult
 from .row import Row, broken_names
 
@@ -97,7 +97,8 @@ class _Grid:
 
     def case(self, candidate: Candidate, size_bytes: int) -> Case:
         given = {name: getattr(self.options, name) for name in ShapeOptions.specs()}
-        options = ShapeOptions.read(given | {"size": size_bytes, "params": candidate.params or None})
+        size = self.options.size_for(candidate.found, size_bytes)
+        options = ShapeOptions.read(given | {"size": size, "params": candidate.params or None})
         found, ranks = candidate.found, load_topology(options.topology, options.soc).size
         if isinstance(found, Executor) and found.ranks not in (None, ranks):
             raise Unsupported(f"it is for {found.ranks} ranks, not {ranks}")
@@ -148,10 +149,12 @@ def _larger_buffer_bytes(case: Case) -> int:
 
 def _filled(row: Row, case: Case, result: RunResult, findings: list[Finding]) -> Row:
     shape, used_bytes, time_us = case.shapes[0], _larger_buffer_bytes(case), result.time_us / result.launches
-    row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=used_bytes)
+    is_sized = not has_own_sizes(case.executor)
+    if is_sized:
+        row = replace(row, count=shape.count, dtype=shape.element.name, used_bytes=used_bytes)
     if findings:
         return replace(row, status="failed", reason=", ".join(dict.fromkeys(each.kind for each in findings)))
-    if not time_us:
+    if not time_us or not is_sized:
         return replace(row, time_us=time_us)
     algbw_gbps = used_bytes / time_us / 1000
     row = replace(row, time_us=time_us, algbw_gbps=algbw_gbps)
@@ -219,7 +222,11 @@ def _grid_of(targets: Target | Sequence[Target], options: SweepOptions) -> tuple
     loaded = dataclasses.replace(options, topology=topology, counts=None if options.counts is None else counts)
     sizes_bytes = options.sizes_bytes()
     options.require_agreement(counts)
-    if not isinstance(counts, str):
+    if any(own := [has_own_sizes(each.found) for each in candidates]):
+        if not all(own):
+            raise UsageError("a trace has sizes of its own, so it can be swept only beside other traces")
+        sizes_bytes = [0]
+    elif not isinstance(counts, str):
         sizes_bytes = [_larger_buffer_bytes(_Grid(candidates, [], loaded).case(candidates[0], 0))]
     return _Grid(candidates, sizes_bytes, options), _Grid(candidates, sizes_bytes, loaded)
 
@@ -250,8 +257,9 @@ async def sweep_job(
     if all(row.status == "skipped" for row in rows):
         raise Unsupported(f"nothing could be timed; {rows[-1].name} at {span[-1]}: {rows[-1].reason}")
     subject = candidates[0].name if len(candidates) == 1 else counted(len(candidates), "target")
+    sizes = "" if has_own_sizes(candidates[0].found) else f", {' to '.join(dict.fromkeys(span))}"
     return SweepResult(
-        target=f"{subject} on {topologies}, {' to '.join(dict.fromkeys(span))}",
+        target=f"{subject} on {topologies}{sizes}",
         findings=await _findings(spelt, outcomes),
         ranks=ranks,
         notes=[*_notes(candidates, rows, options), *_targets_notes(outcomes)],

@@ -23,6 +23,10 @@ def _as_in_run(name: str) -> tuple[Any, Any, Any]:
     return default, spec.help, spec.read
 
 
+def has_own_sizes(found: object) -> bool:
+    return bool(getattr(found, "defaults", {}).get("has_own_sizes"))
+
+
 def _no_count(value: Any) -> None:
     raise UsageError("a sweep takes sizes in bytes: give min_bytes and max_bytes (-b, -e), or one size")
 
@@ -91,9 +95,17 @@ class SweepOptions(ParallelOptions):
             raise UsageError(f"that is {count:,} pairs of a topology and a fault, above the limit of {MAX_SETTINGS}")
         return [dataclasses.replace(self, topology=one, faults=own) for one in self._topologies() for own in faults]
 
+    @property
+    def gives_sizes(self) -> bool:
+        return bool(self.given().keys() & {"size", *_RANGE})
+
+    def size_for(self, found: object, size_bytes: int) -> int | None:
+        """None for a target with sizes of its own, such as a trace. It refuses any that are given."""
+        return None if has_own_sizes(found) and not self.gives_sizes else size_bytes
+
     def require_agreement(self, counts: object) -> None:
         """Refuses sizes beside `counts`, as `read_counts` gives them, that are numbers."""
-        if not isinstance(counts, str) and self.given().keys() & {"size", *_RANGE}:
+        if not isinstance(counts, str) and self.gives_sizes:
             raise UsageError("these counts fix the size; leave the sizes out, or use --counts even or skewed")
 
     def sizes_bytes(self) -> list[int]:

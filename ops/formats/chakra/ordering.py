@@ -74,19 +74,22 @@ class Schedule:
         return np.minimum(operations_us.round(), LATEST_US).astype(int)
 
     def _edges(self, series: _Series, is_whole: Bools) -> tuple[Ints, Ints]:
-        """The graphs' own, and some that keep a series in the order of its ids.
-
-        A recorded run had that order. And an operation that lacks a rank must not overtake those that have them all.
-        """
-        pairs = list(zip(self.operations, self._trace.graphs, strict=True))
-        is_recorded = any(file.is_recorded for file in self._trace.files)
+        """The graphs' own, and some that only keep an order of issue."""
+        trace, earlier, later = self._trace, list[Ints](), list[Ints]()
+        is_collective = np.array([bool(work.operation) and not work.is_message for work in trace.nodes.works])
+        for rank, (operations, graph) in enumerate(zip(self.operations, trace.graphs, strict=True)):
+            earlier.append(operations[graph.earlier])
+            later.append(operations[graph.later])
+            if trace.files[rank].is_recorded:  # the real run issued them in this order, which may be its fault
+                issued = operations[graph.order[is_collective[trace.works_of(rank)[graph.order]]]]
+                earlier.append(issued[:-1])
+                later.append(issued[1:])
+        # An operation that lacks a rank must not overtake those of its series that have them all.
         firsts = np.cumsum(series.lengths) - series.lengths
-        is_kept = ~np.logical_and.reduceat(is_whole, firsts) | (is_recorded & (series.sizes > 1))
-        follows = np.repeat(is_kept, series.lengths)
+        follows = np.repeat(~np.logical_and.reduceat(is_whole, firsts), series.lengths)
         follows[firsts] = False
         chained = np.flatnonzero(follows).astype(np.int32)
-        earlier = np.concatenate([*(operations[graph.earlier] for operations, graph in pairs), chained - 1])
-        return earlier, np.concatenate([*(operations[graph.later] for operations, graph in pairs), chained])
+        return np.concatenate([*earlier, chained - 1]), np.concatenate([*later, chained])
 
     def _compare_sizes(self, is_whole: Bools) -> None:
         works, ranks = self._trace.nodes.works, range(len(self.operations))

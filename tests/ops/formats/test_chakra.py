@@ -214,8 +214,16 @@ def test_a_missing_rank_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("job", "options"), [(run_sync, {"size": "1MiB"}), (check_sync, {"count": 8}), (sweep_sync, {})]
+    ("job", "options"), [(run_sync, {"size": "1MiB"}), (check_sync, {"count": 8}), (sweep_sync, {"size": "1MiB"})]
 )
 def test_a_trace_takes_no_other_size(tmp_path, job, options):
     with pytest.raises(UsageError, match="sizes of its own"):
         job(write_trace(tmp_path, [[collective(1)]] * 2), **options)
+
+
+def test_a_sweep_compares_topologies_and_faults(tmp_path):
+    write_trace(tmp_path, [[compute(1, 10), collective(2, [1], size=2**24)]] * 2)
+    topologies, fault = ["h100:2", "a100:2"], "slow_link:src=0,dst=1,factor=4"
+    rows = sweep_sync(tmp_path, topology=topologies, faults=[fault], workers=1).rows
+    runs = [run_sync(tmp_path, topology=each, faults=faults) for each in topologies for faults in ([], [fault])]
+    assert [row.time_us for row in rows] == [run.time_us for run in runs]

@@ -43,6 +43,13 @@ def test_a_groups_ready_collective_overtakes_one_that_must_wait(tmp_path):
     assert run_sync(write_trace(tmp_path, [nodes] * 2, schema="1.1.0", pid=9)).time_us > 2000
 
 
+def test_a_recorded_order_of_issue_is_judged(tmp_path):
+    ranks = [[collective(1, pg_name=one), collective(2, pg_name=other)] for one, other in ("12", "21")]
+    write_trace(tmp_path, ranks, {"1": [0, 1], "2": [0, 1]}, schema="1.1.0", pid=9)
+    (finding,) = check_sync(tmp_path, topology="h100:2").findings
+    assert "conflicting orders" in finding.message
+
+
 def test_ranks_whose_ids_go_on_counting_keep_their_own_times(tmp_path):
     ranks = [[compute(id, us), collective(id + 1, [id])] for id, us in ((0, 10), (2, 500), (2**64 - 2, 20))]
     assert 500 < run_sync(write_trace(tmp_path, ranks)).time_us < 550
@@ -67,6 +74,8 @@ def test_a_prefix_names_a_trace_and_its_own_groups(tmp_path):
         write_trace(tmp_path, [[collective(1, comm_group=1)]] * len(members), prefix=prefix)
         (tmp_path / f"{prefix}.json").write_text(json.dumps({"1": members}))
     assert [run_sync(str(tmp_path / prefix)).ranks for prefix in ("small", "gpt.v1.2")] == [2, 3]
+    with pytest.raises(UsageError, match="large: no such file"):
+        run_sync(str(tmp_path / "large"))
 
 
 def test_other_files_in_the_folder_are_passed_over(tmp_path):
