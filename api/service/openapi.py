@@ -78,9 +78,7 @@ def _request(action: str) -> Schema:
     for name, (default, spec) in served_specs(action).items():
         # Every option also takes its spelling on the command line, and null for "not given".
         kinds = list(dict.fromkeys([*_kinds(annotations[name]), "string", "null"]))
-        # The help of a flag says what giving it does, which for one that is on by default is to turn it off.
-        text = f"false: {spec.help}" if spec.form == "flag" and default else spec.help
-        properties[name] = _CONTENT_OPTIONS.get(name) or {"type": kinds, "description": text}
+        properties[name] = _CONTENT_OPTIONS.get(name) or {"type": kinds, "description": spec.keyword_help(default)}
         if default is not None:
             properties[name] = properties[name] | {"default": default}
     return {"type": "object", "properties": properties, "required": ["action", "target"], "additionalProperties": False}

@@ -18,7 +18,8 @@ def _dress(function: Any, name: str, options: Any, doc: str) -> None:
     target = inspect.Parameter("target", inspect.Parameter.POSITIONAL_OR_KEYWORD)
     function.__name__ = function.__qualname__ = name
     function.__signature__ = inspect.Signature([target, *inspect.signature(options).parameters.values()])
-    function.__doc__ = "\n".join([doc, "", *(f"{key}: {spec.help}" for key, (_, spec) in options.specs().items())])
+    lines = [f"{key}: {spec.keyword_help(default)}" for key, (default, spec) in options.specs().items()]
+    function.__doc__ = "\n".join([doc, "", *lines])
 
 
 def with_keywords(

@@ -24,6 +24,10 @@ class Spec(NamedTuple):
     #: Whether it can name a file.
     path: bool
 
+    def keyword_help(self, default: Any) -> str:
+        """The help for Python and HTTP. A flag's says what giving it does, which may be to turn the option off."""
+        return f"false: {self.help}" if self.form == "flag" and default else self.help
+
 
 def option(
     default: Any,
@@ -90,7 +94,9 @@ class ShapeOptions(Options):
         values.several(values.whole()),
     )
     size: int | str | None = option(None, "bytes of the larger of input and output, such as 16MiB", values.size)
-    counts: Any = option(None, "the sizes of an uneven collective: a file, even or skewed", values.anything, path=True)
+    counts: Any = option(
+        None, "an uneven collective's sizes: even, skewed, a list or a file", values.anything, path=True
+    )
     dtype: Any = option(
         None, "int8, int16, int32, int64, uint8, fp16, bf16, fp32, fp64, fp8_e4m3 or fp8_e5m2 (fp32)", values.anything
     )
@@ -102,16 +108,19 @@ class ShapeOptions(Options):
         None, "a keyword argument of the executor, as key=value", values.pairs, "repeated", flag="--param"
     )
     protocol: str | None = option(
-        None, "price it as the machine's library drives the links, such as ll, ll128 or simple on h100", values.text
+        None, "add the costs of this NCCL or HCCL protocol, such as ll, ll128 or simple on h100", values.text
     )
     launches: int | None = option(None, "launches, back to back (1)", values.whole(1, MAX_LAUNCHES))
-    collective: str | None = option(None, "what an imported file claims; a comma list gives one per test", values.text)
+    collective: str | None = option(
+        None, "the collective that a file should compute; a list gives one for each test of a log", values.text
+    )
     test: str | None = option(
         None, "the test of an HCCL log to take, by number from 1 or by name (all)", lambda value: str(value)
     )
     algorithms: Mapping[str, Any] | None = option(
         None,
-        "a traced collective's algorithm, such as all_reduce=ring or all_reduce=mine.py:ring (the machine's usual one)",
+        "the algorithm for a collective in a PyTorch script or a Chakra trace, "
+        "such as all_reduce=ring or all_reduce=mine.py:ring (the library's choice)",
         values.pairs,
         "repeated",
         flag="--algorithm",
@@ -120,7 +129,7 @@ class ShapeOptions(Options):
 
 
 def detail_option() -> Any:
-    help = "full, or folded: each collective judged once for its shape, then one task a rank (auto: folded if slow)"
+    help = "full; folded, to run each built-in collective as one task on each rank; or auto, to fold large jobs (auto)"
     return option("auto", help, _read_detail)
 
 
@@ -134,9 +143,13 @@ def _read_detail(given: Any) -> str:
 class RunOptions(ShapeOptions):
     inputs: Sequence[Any] | None = option(None, "one array per rank", values.listed, "python")
     data: bool = option(
-        True, "move no data: the same time and verdict, in no memory", values.truth, "flag", flag="--no-data"
+        True,
+        "move no data, which saves memory and gives the same time and verdict",
+        values.truth,
+        "flag",
+        flag="--no-data",
     )
-    seed: int | None = option(None, "0 is the nominal timeline; others skew ranks and jitter tasks (0)", values.whole())
+    seed: int | None = option(None, "any but 0 starts the ranks at random times and jitters tasks (0)", values.whole())
     timeout_s: float | None = option(None, "a wait's limit in virtual seconds; 0 is never (1836)", values.real)
     faults: Iterable[Any] = option(
         (), "a fault to inject, such as drop:rank=2,task=record,nth=3", values.listed, "repeated", flag="--fault"
@@ -149,8 +162,8 @@ class RunOptions(ShapeOptions):
 class CheckOptions(ShapeOptions):
     count: int | Sequence[int] | str | None = option(
         None,
-        f"{_COUNT_HELP}, else the whole buffer (1024, and awkward and large ones within a budget); "
-        "a list gives one per launch; `edges` tries all the awkward ones",
+        f"{_COUNT_HELP}, else the whole buffer (1024, then edge cases and large counts within a budget); "
+        "a list gives one per launch; `edges` tries all the edge cases, such as 0 and 1",
         values.word_or("edges", values.several(values.whole())),
     )
     in_place: bool | str | None = option(
@@ -161,7 +174,7 @@ class CheckOptions(ShapeOptions):
     )
     launches: int | None = option(
         None,
-        "launches, back to back (until they provably repeat, or up to 300 within a budget)",
+        "launches, back to back (enough to prove any number, or up to 300 within a budget)",
         values.whole(1, MAX_LAUNCHES),
     )
     ranks: int | Iterable[int] | str | None = option(

@@ -2,7 +2,11 @@
 
 Cut the ranks into groups. What a group needs from outside must come in over its links, and what the others need from
 it must go out. Everything else is taken to be free. Levels alone are narrowest round single ranks or a level's groups;
-in any other link graph, `cuts` looks for the narrow places.
+in any other link graph, `cuts` looks for the narrow places by max-flow.
+
+Bytes that several ranks need count once, and so does a sum. An all-reduce must also cross between g groups 2(g - 1)
+times, spread over all their links, unless a switch can add between them, as within an h100 server. An all-to-all must
+also fit the links along its routes.
 """
 
 import functools

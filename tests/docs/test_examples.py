@@ -3,6 +3,7 @@
 import pytest
 from manual import ROOT, blocks, command_and_output
 
+import rankloom
 from rankloom.cli import invoke
 
 
@@ -40,3 +41,8 @@ def test_the_first_command_prints_what_is_shown(page, status, capsys, monkeypatc
     assert invoke(words[1:]) == status
     printed = capsys.readouterr().out
     assert quoted.fullmatch(printed), printed
+
+
+def test_help_says_that_false_is_what_turns_data_off():
+    assert "\ndata: false: move no data" in rankloom.run.__doc__
+    assert "\ndata: move real data" in rankloom.sweep.__doc__

@@ -1,6 +1,8 @@
 """Taking any one record and its wait out of a built-in algorithm is caught by `check`.
 
-The exceptions are listed, each with the very notifies concerned: there, other signals imply a step's own.
+The exceptions are listed, each with the very notifies concerned: there, other signals imply a step's own. They
+need more than 4 ranks, and stay to keep each step whole: BIRS's published handshakes between pairs and servers, one
+data signal in some Bruck all-gathers, and some ready signals between the stages of a hierarchy or pipeline.
 """
 
 import pytest
