@@ -346,10 +346,10 @@ def test_only_a_check_against_a_claim_is_green(path):
 
 
 def test_a_folded_collective_is_drawn_as_a_wait_until_its_last_member_arrives(opened):
-    @rankloom.program(topology="flat:2", data=False, launches=1)
+    @rankloom.program(topology="a3:2", data=False, launches=1)
     async def late(rank):
         rank.main.compute(flops=1e12 * rank.id + 1)
-        rank.world.all_reduce(rank.empty(MEGABYTE)).wait()
+        rank.group(range(2)).all_reduce(rank.alloc(MEGABYTE)).wait()
 
     folded, full = (rankloom.run_sync(late, detail=detail) for detail in ("folded", "full"))
     assert folded.ok and full.ok
@@ -369,7 +369,7 @@ def test_a_lane_with_more_work_than_pixels_is_cells(opened):
             rank.main.compute(flops=1e6)
             rank.main.write(rank.peer(1 - rank.id).scratch[: rank.count], rank.input)
 
-    page = opened(rankloom.run_sync(busy, topology="flat:2", count=MEGABYTE, data=False))
+    page = opened(rankloom.run_sync(busy, topology="a3:2", count=MEGABYTE, data=False))
     assert set(traces(page)["heatmap"]["z"][0][8:-8]) == {page.evaluate("GROUPS.indexOf('transfer')")}
     page.click("#zoom-in")
     assert "heatmap" not in traces(page)
