@@ -19,7 +19,8 @@ from ...ops.algorithms.selector import usual_algorithm
 from ...ops.collectives.regular import collective_named
 from ...ops.collectives.shape import Shape
 from ...ops.executor.executor import Executor
-from ...ops.formats.documents import Document, ImportOptions, is_trace_prefix, read_document
+from ...ops.formats.documents import Document, ImportOptions
+from ...ops.formats.paths import is_trace_prefix, read_document
 from ...ops.formats.registry import import_document
 from ...ops.fused import FUSED, fused_named
 from ...ops.groups.choosing import require_serves

@@ -89,16 +89,17 @@ class ProcessGroups:
 
 def _tables(files: Sequence[FolderFile], prefix: str) -> list[tuple[FolderFile, dict[str, list[int]]]]:
     """PREFIX.json alone, if it is a table of groups. Or else all that are: ASTRA-sim's other settings are JSON too."""
-    named = [(match["stem"], file) for file in files if (match := JSON_FILE.fullmatch(file.base_name))]
-    if own := [(file, table) for stem, file in named if stem == prefix and (table := _table(file, stem))]:
+    named = [(match["prefix"] == prefix, file) for file in files if (match := JSON_FILE.fullmatch(file.base_name))]
+    if own := [(file, table) for is_own, file in named if is_own and (table := _table(file, must_be_json=True))]:
         return own
-    return [(file, table) for stem, file in named if (table := _table(file, stem))]
+    return [(file, table) for is_own, file in named if not is_own and (table := _table(file, must_be_json=False))]
 
 
-def _table(file: FolderFile, stem: str) -> dict[str, list[int]] | None:
+def _table(file: FolderFile, *, must_be_json: bool) -> dict[str, list[int]] | None:
+    """None if it is something else, unless its name says that it has groups."""
     try:
         return msgspec.json.decode(as_text(file.read(), file.name), type=dict[str, list[int]])
     except (UsageError, msgspec.DecodeError) as error:
-        if "group" in stem.lower():
+        if "group" in file.base_name.lower() or (must_be_json and not isinstance(error, msgspec.ValidationError)):
             raise UsageError(f'{file.name} is not a table of groups, such as {{"1": [0, 1]}}: {error}') from None
         return None

@@ -76,6 +76,12 @@ def test_a_prefix_names_a_trace_and_its_own_groups(tmp_path):
     assert [run_sync(str(tmp_path / prefix)).ranks for prefix in ("small", "gpt.v1.2")] == [2, 3]
     with pytest.raises(UsageError, match="large: no such file"):
         run_sync(str(tmp_path / "large"))
+    (tmp_path / "gpt.v1.2.json").write_text('{"1": [0, 1')
+    with pytest.raises(UsageError, match=r"2\.json is not a table of groups"):
+        run_sync(str(tmp_path / "gpt.v1.2"))
+    (tmp_path / "gpt.v1.2.json").unlink()
+    with pytest.raises(UsageError, match="unknown group '1'"):
+        run_sync(str(tmp_path / "gpt.v1.2"))
 
 
 def test_other_files_in_the_folder_are_passed_over(tmp_path):

@@ -6,7 +6,7 @@ from msccl_files import ring_all_reduce
 
 from rankloom import UsageError, check_sync, export_sync
 from rankloom.ops.formats import registry
-from rankloom.ops.formats.documents import read_document
+from rankloom.ops.formats.paths import read_document
 
 LOG = log(ring(3, reduce=True))
 
