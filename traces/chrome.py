@@ -183,8 +183,8 @@ class _Trace:
         spans = self.spans
         kinds, ranks, peers = spans.kinds[batch], spans.ranks[batch], spans.peers[batch]
         start_ns, length_ns = self.start_ns[batch], self.end_ns[batch] - self.start_ns[batch]
-        sizes, length_ps = spans.rows["amount"][batch], spans.end_ps[batch] - spans.start_ps[batch]
-        moves, sized = has_peer(kinds), has_bytes(kinds)
+        sizes, length_ps = spans.sizes[batch], spans.end_ps[batch] - spans.start_ps[batch]
+        moves, sized = has_peer(kinds), has_bytes(kinds) | (kinds == Kind.FOLDED)
         src, dst = np.where(reads(kinds), peers, ranks), np.where(reads(kinds), ranks, peers)
         routed, signals = moves | spans.on_signal[batch], spans.signals[1][batch]
         levels = np.where(routed & (peers != NONE), self._levels(ranks, peers), NONE)

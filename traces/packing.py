@@ -7,12 +7,15 @@ import numpy as np
 from ..devices.files import plain
 from ..scheduler.state import Outcome
 from ..scheduler.table.addresses import offset_of, region_of
-from ..scheduler.table.kinds import Kind, has_bytes, is_move, is_sized
+from ..scheduler.table.kinds import Kind, is_move, is_sized
 from ..scheduler.table.records import Ints
 from ..scheduler.table.rows import NONE
 from .critical import wait_for_members_ps
+from .folded import folded_traffic
 from .page import packed
 from .spans import Spans, place_of, renumbered
+
+_MOST_TRAFFIC_CELLS = 128
 
 
 def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
@@ -25,6 +28,7 @@ def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
     remark[list(spans.remarks)] = list(map(remarks.index, spans.remarks.values()))
     buffers, operands = _operands(spans, np.stack([sized, moves]))
     on_path = spans.of_task[path]
+    block = -(-spans.execution.topology.size // _MOST_TRAFFIC_CELLS)
     columns = {
         "gap": spans.start_ps - np.append(0, spans.end_ps)[own],
         "length": spans.end_ps - spans.start_ps,
@@ -34,7 +38,7 @@ def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
         "site": spans.sites[1],
         "peer": spans.peers,
         "label": spans.labels[1],
-        "size": spans.rows["amount"] * has_bytes(spans.kinds),
+        "size": spans.sizes,
         "cause": cause,
         "remark": remark,
         "stuck": spans.stuck,
@@ -47,6 +51,8 @@ def pack_timeline(spans: Spans, path: Ints) -> dict[str, Any]:
     return {
         "timed": spans.execution.timeline.timed,
         "ranks": spans.execution.topology.size,
+        "trafficBlock": block,
+        "foldedTraffic": folded_traffic(spans.execution, block),
         "columns": {name: _column(values) for name, values in columns.items()},
         "kinds": [kind.word for kind in Kind],
         "lanes": list(map(plain, spans.lane_names)),

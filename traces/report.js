@@ -1,6 +1,5 @@
 // The page of a run or a check.
 
-const MOST_TRAFFIC_CELLS = 128;
 const MOST_RANK_BARS = 128;
 const still = (settings) => axis({ fixedrange: true, ...settings });
 const rankTicks = (ranks) => ({
@@ -152,10 +151,11 @@ function drawLinks(links, activeUs) {
 }
 
 function drawTraffic(tasks) {
-  const block = Math.ceil(tasks.ranks / MOST_TRAFFIC_CELLS);
+  const block = tasks.trafficBlock;
   const size = Math.ceil(tasks.ranks / block);
   const z = Array.from({ length: size }, () => Array(size).fill(null));
   let most = 0;
+  for (const [src, dst, bytes] of tasks.foldedTraffic) most = Math.max(most, (z[src][dst] = bytes));
   for (let span = 0; span < tasks.count; span++) {
     if (tasks.src[span] < 0 || tasks.peer[span] === tasks.rank(span) || !tasks.done[span]) continue;
     const [src, dst] = tasks.ends(span).map((rank) => Math.floor(rank / block));

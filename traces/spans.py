@@ -9,10 +9,11 @@ from ..scheduler.execution import Execution
 from ..scheduler.findings import base_name
 from ..scheduler.state import Mark, Outcome, Steps
 from ..scheduler.table.handles import spell
-from ..scheduler.table.kinds import Kind, has_peer, is_packet_move, is_read, is_signal, is_wait
+from ..scheduler.table.kinds import Kind, has_bytes, has_peer, is_packet_move, is_read, is_signal, is_wait
 from ..scheduler.table.records import Bools, Ints
 from ..scheduler.table.rows import NONE, PS_PER_US, Rows
 from ..scheduler.table.sites import Site
+from .folded import sent_bytes
 from .logical import logical_steps
 
 
@@ -167,6 +168,14 @@ class Spans:
             if (overheads := self.kinds == kind).any():
                 labels[overheads] = names.setdefault(name, len(names))
         return [name if isinstance(name, str) else spell(name) for name in names], labels
+
+    @functools.cached_property
+    def sizes(self) -> Ints:
+        """In bytes. That of a folded collective is what its member sends."""
+        sizes: Ints = self.rows["amount"] * has_bytes(self.kinds)
+        if (folded := self.kinds == Kind.FOLDED).any():
+            sizes[folded] = sent_bytes(self.execution)[self.rows["ref"][folded]]
+        return sizes
 
     @functools.cached_property
     def peers(self) -> Ints:

@@ -115,7 +115,10 @@ class Tasks {
       const from = this.src[span] < 0 ? "" : ` from ${this.operand(src, this.src[span], this.srcOffset[span], size)}`;
       return `${formatSize(size)}${from} to ${this.operand(dst, this.dst[span], this.dstOffset[span], size)}`;
     }
-    if (this.early[span]) return `${label}, which first waits ${formatUs(this.early[span] / PS_PER_US)} for its last member`;
+    if (group === "folded") {
+      const wait = this.early[span] ? `first waits ${formatUs(this.early[span] / PS_PER_US)} for its last member and ` : "";
+      return `${label}, which ${wait}sends ${formatSize(size)}`;
+    }
     if (group === "record") return `${label} on rank ${dst}`;
     return group === "wait" && dst >= 0 ? `${label}, released by rank ${dst}` : (label ?? "");
   }

@@ -18,7 +18,7 @@ from .mailbox import explain_undelivered
 from .wait_for_graph import Cause, Root
 
 _MOST_IN_CYCLE = 16
-_CALLERS = ("rankloom.scheduler.", "rankloom.ops.executor.launch")
+_CALLERS = ("rankloom.scheduler.", "rankloom.ops.executor.launch", "rankloom.ops.executor.forecast")
 
 
 def error_of(execution: Execution, cause: Cause) -> BaseException:

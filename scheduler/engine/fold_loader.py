@@ -59,7 +59,9 @@ class FoldLoader:
         self._fill_members(folds, folded)
         self._groups += 1
         self._notifies += size // schedule.period * schedule.notifies
-        return folds._replace(notifies=grown(folds.notifies, self._notifies))
+        notifies = grown(folds.notifies, self._notifies)
+        notifies[group["first_notify"] :][: schedule.credits] = ~0  # set, since the time 0
+        return folds._replace(notifies=notifies)
 
     def _fill_members(self, folds: Folds, folded: FoldedCollective) -> None:
         schedule, size, streams = folded.schedule, len(folded.ranks), folded.streams

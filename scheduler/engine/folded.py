@@ -155,7 +155,7 @@ def _run_ahead(state: State, stream: int, ready: int) -> int:
                 notifies[notify] = stream + 1
                 return ready
             track.reached_ps, notifies[notify] = max(track.reached_ps, ~notifies[notify]), CLEAR
-            _spend(track, state.fabric.device[0].wait_ps)
+            _spend(track, 0 if row.options & Option.UNTIMED else state.fabric.device[0].wait_ps)
         elif is_overhead(row.kind) and track.reached_ps > now_ps:
             break
         else:

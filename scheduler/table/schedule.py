@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .kinds import OVERHEADS, READS, Kind, Option, family_test, has_peer, is_on_notify
-from .records import Ints
+from .records import Bools, Ints
 from .rows import ROW, Rows
 
 _MOVES = (Kind.LOCAL_COPY, Kind.LOCAL_REDUCE, Kind.WRITE, Kind.WRITE_REDUCE, *READS)
@@ -16,11 +16,34 @@ _is_plain = family_test((*_MOVES, Kind.TRAFFIC, Kind.RECORD, Kind.WAIT, Kind.SLE
 
 
 def can_schedule(rows: Rows) -> bool:
-    """Whether tracks can run these rows. They know moves, traffic, plain notifies and delays."""
-    kinds = rows["kind"]
-    signals = rows[is_on_notify(kinds)]
-    is_special = (signals["options"] & Option.BLOCKING != 0) | (signals["amount"] >= 0)
-    return bool(_is_plain(kinds).all()) and not is_special.any()
+    """Whether tracks can run these rows. They know moves, traffic, delays, and notifies without timeouts."""
+    signals = rows[is_on_notify(rows["kind"])]
+    if not _is_plain(rows["kind"]).all() or (signals["amount"] >= 0).any():
+        return False
+    # A notify that a record blocks on must be a FIFO's slot: one stream sets it, always so, and at no cost.
+    records = signals[(signals["kind"] == Kind.RECORD) & np.isin(signals["ref"], signals["ref"][_blocks(signals)])]
+    has_one_stream = len(np.unique(records[["ref", "stream"]])) == len(np.unique(records["ref"]))
+    return has_one_stream and bool((_blocks(records) & (records["options"] & Option.UNTIMED != 0)).all())
+
+
+def _blocks(rows: Rows) -> Bools:
+    blocks: Bools = (rows["kind"] == Kind.RECORD) & (rows["options"] & Option.BLOCKING != 0)
+    return blocks
+
+
+def _with_credits(rows: Rows) -> tuple[Rows, Ints]:
+    """Have each blocking record first wait for a credit, which each wait for its notify gives back.
+
+    Credits are notifies with negative numbers. Also returns the row that each new row came from.
+    """
+    is_guarded = is_on_notify(rows["kind"]) & np.isin(rows["dst"], rows["dst"][_blocks(rows)])
+    sources = np.arange(len(rows)).repeat(np.where(is_guarded, 2, 1))
+    firsts, rows = sources.searchsorted(np.flatnonzero(is_guarded)), rows.take(sources)
+    is_wait = rows["kind"][firsts] == Kind.WAIT
+    added = np.where(is_wait, firsts + 1, firsts)
+    rows["kind"][added], rows["options"][added] = np.where(is_wait, Kind.RECORD, Kind.WAIT), Option.UNTIMED
+    rows["dst"][added] = ~rows["dst"][added]
+    return rows, sources
 
 
 class Traffic(NamedTuple):
@@ -42,6 +65,8 @@ class Schedule:
     notifies: int
     #: Where a delay stands for the transfers, this gives them, for whoever wants the links' load.
     traffic: Callable[[], Traffic] | None = None
+    #: How many of the notifies, the first ones, are set from the start.
+    credits: int = 0
 
     @classmethod
     def of(cls, rows: Rows, members: Ints, tracks: Ints, period: int) -> "Schedule":
@@ -49,6 +74,9 @@ class Schedule:
 
         In the rows, `ref` is a member, and a notify task's `dst` is any number that tells its notify from the others.
         """
+        if _blocks(rows).any():
+            rows, sources = _with_credits(rows)
+            members, tracks = members[sources], tracks[sources]
         timed = ~has_peer(rows["kind"]) | (rows["options"] & Option.UNTIMED == 0)
         keys, width = tracks[timed].astype(np.int64), int(tracks.max(initial=0)) + 1
         keys += members[timed] * np.int64(width)
@@ -58,7 +86,8 @@ class Schedule:
         track_keys = np.union1d(keys, mains)
         signals = np.flatnonzero(is_on_notify(rows["kind"]))
         notifies, rows["dst"][signals] = np.unique(rows["dst"][signals], return_inverse=True)
-        return cls(rows, keys.searchsorted(track_keys), track_keys.searchsorted(mains), len(notifies))
+        starts = keys.searchsorted(track_keys), track_keys.searchsorted(mains)
+        return cls(rows, *starts, len(notifies), credits=int(np.count_nonzero(notifies < 0)))
 
     @classmethod
     def of_delay(

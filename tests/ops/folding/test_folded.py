@@ -9,6 +9,7 @@ from random_programs import random_program
 
 import rankloom
 from rankloom.ops.folding import folder
+from rankloom.traces.folded import folded_traffic
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 TOPOLOGIES = (
@@ -198,6 +199,22 @@ def test_links_carry_the_same_load_and_the_trace_has_a_slice_for_each_launch(tmp
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert sum(event["name"] == "Folded" and "all_reduce/" in str(event["args"]) for event in events) == 16 * 6
     folded.write_report(tmp_path / "report.html")
+
+
+@pytest.mark.parametrize("target", ["all_reduce/ring", "all_gather/mesh", "reduce_scatter/hierarchical"])
+def test_each_slice_and_the_traffic_chart_have_the_bytes_sent(tmp_path, target):
+    full, folded = both(rankloom.run_sync, target, topology="a2:16", count=4096, launches=2, data=False)
+    sent, slices = np.zeros((16, 16)), np.zeros(16)
+    for result in (full, folded):
+        result.write_trace(tmp_path / "trace.json")
+        for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]:
+            args = event.get("args", {})
+            if event["name"] == "Folded":
+                slices[event["pid"]] += args["size(Byte)"]
+            elif "size(Byte)" in args and args["src rank"] != args["dst rank"]:
+                sent[args["src rank"], args["dst rank"]] += args["size(Byte)"]
+    assert slices.all() and slices.tolist() == sent.sum(axis=1).tolist()
+    assert folded_traffic(folded.execution, 1) == [(src, dst, sent[src, dst]) for src, dst in np.argwhere(sent)]
 
 
 def test_a_fault_unfolds_the_groups_of_its_rank():

@@ -4,9 +4,11 @@ import itertools
 
 import pytest
 import trio
+from msccl_files import ring_all_reduce
 from random_programs import own_ring
 
 import rankloom
+from rankloom.jobs.common.targets import find_algorithms
 from rankloom.ops.folding import folder
 
 
@@ -164,3 +166,30 @@ def test_a_run_that_is_too_large_in_full_says_why_it_is_not_folded(monkeypatch):
     monkeypatch.setattr("rankloom.scheduler.table.table.MAX_TASKS", 2000)
     with pytest.raises(rankloom.UsageError, match="ring is not folded, since it has a finding of its own"):
         rankloom.run_sync(gathering(ring_that(lambda rank: True), (256,) * 40), detail="folded")
+
+
+def calling(algorithm, topology):
+    @rankloom.program(topology=topology, data=False, launches=1)
+    async def program(rank):
+        group = rank.group(range(rank.id // 4 * 4, rank.id // 4 * 4 + 4))
+        buffer = rank.alloc(2**16)
+        for step in range(6):
+            rank.main.sleep(step % 2 * 7 * rank.id)
+            group.all_reduce(buffer[: 2**16 >> step // 4], algorithm=algorithm).wait()
+
+    return program
+
+
+@pytest.mark.parametrize("topology", ["h100:8", "a2:8"])
+@pytest.mark.parametrize("format", ["xml", "json"])
+def test_an_imported_file_is_folded_with_nothing_assumed(tmp_path, format, topology):
+    path = tmp_path / "ring.xml"
+    path.write_text(ring_all_reduce(4, proto="Simple").text)
+    if format == "json":
+        path = tmp_path / "ring.json"
+        rankloom.export_sync("all_reduce/ring", topology="flat:4", count=[2**16, 2**15], in_place=True, output=path)
+    (algorithm,) = find_algorithms({"all_reduce": str(path)}).values()
+    full, folded = (rankloom.run_sync(calling(algorithm, topology), detail=each) for each in ("full", "folded"))
+    assert folded.ok and folded.folded and folded.time_us == pytest.approx(full.time_us, rel=0.002)
+    assert folded.coverage == full.coverage
+    assert folded_like_full(lambda: calling(algorithm, topology)).folded
