@@ -157,7 +157,7 @@ async def _as_mscclpp(case: Case, execution: Execution, fixed_root: bool) -> _Wr
     text = plan_text(plan)
     (executor,) = import_executors(Document(case.executor.name, text), ImportOptions())
     chunks = max(max(gpu.input_chunks, gpu.output_chunks) for gpu in plan.gpus)
-    _require_own_count(case, chunks, plan.buffer_alignment)
+    chunk_bytes = _chunk_bytes(case, chunks, plan.buffer_alignment)
     shape = dataclasses.replace(case.shapes[0], count=executor.defaults["count"], element=_FP32, params={})
     await _verify(case, "mscclpp", executor, shape, launches=2)
     blocks = [block for gpu in plan.gpus for block in gpu.threadblocks]
@@ -166,6 +166,8 @@ async def _as_mscclpp(case: Case, execution: Execution, fixed_root: bool) -> _Wr
         f"with channels for {case.topology.name}; "
         f"the larger buffer must divide into {counted(chunks, 'chunk')} of a multiple of {plan.buffer_alignment} bytes"
     )
+    if chunk_bytes % plan.buffer_alignment:
+        summary += f", which count {case.shapes[0].count:,} does not"
     return _Written(text, chunks, summary)
 
 
@@ -173,8 +175,8 @@ def _few_sizes_divide(case: Case, chunks: int) -> bool:
     return (_ROUND_COUNT * case.topology.size) % chunks != 0
 
 
-def _require_own_count(case: Case, chunks: int, alignment_bytes: int) -> None:
-    """The plan must serve the count that it is made for, unless that is a small one that stands for larger ones."""
+def _chunk_bytes(case: Case, chunks: int, alignment_bytes: int) -> int:
+    """At the count that the plan is made for. It must serve that, unless it is small and stands for larger ones."""
     shape = case.shapes[0]
     elements = max(max(case.executor.collective.layout(shape, rank)[:2]) for rank in range(shape.ranks))
     chunk_bytes = elements * shape.element.size_bytes // chunks
@@ -185,6 +187,7 @@ def _require_own_count(case: Case, chunks: int, alignment_bytes: int) -> None:
             f"{counted(chunks, 'chunk')} of {chunk_bytes:,} bytes, and a plan needs a multiple of {alignment_bytes}; "
             f"export, or synthesise, with a count that splits evenly, such as {-(-shape.count // step) * step}"
         )
+    return chunk_bytes
 
 
 async def _verify(case: Case, format: str, executor: Executor, shape: Shape, launches: int) -> None:

@@ -143,6 +143,12 @@ def test_what_a_plan_cannot_hold_is_refused(target, options, words):
         export_sync(target, format="mscclpp", **options)
 
 
+def test_a_small_count_may_stand_for_larger_ones():
+    exported = export_sync("all_gather/ring", count=1, format="mscclpp")
+    assert exported.notes[0].endswith("8 chunks of a multiple of 16 bytes, which count 1 does not")
+    check_sync(Document("plan.json", exported.text), count=4).raise_if_failed()
+
+
 def test_a_target_with_findings_is_not_written(tmp_path, capsys):
     source, output = tmp_path / "broken.json", tmp_path / "out.json"
     source.write_text(plan("put i0 > O0").text)
