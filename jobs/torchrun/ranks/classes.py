@@ -80,5 +80,4 @@ def install() -> None:
     generator = torch.Generator
     torch.Generator = _stand_in(generator, lambda device=None: generator())
     torch.device = _device_class(torch.device)
-    torch.jit._builtins._register_builtin(torch.device, "aten::device")
     _install_tensor_types()

@@ -34,6 +34,7 @@ _LIGHT = {"torch", "torch.distributed", "numpy", *sys.stdlib_module_names}
 #: What the CPU build says where a script reaches past the simulated device. That is no fault of the script's.
 _NEEDS_CUDA = re.compile(
     r"not compiled with CUDA|not linked with support for cuda|without ATen_cuda|has no attribute '_cuda_"
+    r"|'torch._C' has no attribute '_(scatter|gather|broadcast|nccl)"
     r"|dummy base class|from the '(CUDA|npu)' backend|PrivateUse1Hooks|No module named '(triton|cupy|flash_attn)'"
     r"|compiled without CUDA|nvidia-ml-py|No module named 'torch_npu\.|from 'torch_npu"
     r"|('DeviceProperties' object|module 'torch[._]npu[.\w]*') has no attribute"
@@ -44,6 +45,7 @@ def prepare(plan: Plan) -> None:
     """Do once, before the fork, what is the same on every rank."""
     sys.argv = [plan.script, *plan.arguments]
     sys.path.insert(0, str(Path.cwd() if plan.is_module else Path(plan.script).resolve().parent))
+    originals = dict(vars(torch))
     device.install(plan.ranks_per_node)
     tensors.install()
     autograd.install()
@@ -51,11 +53,20 @@ def prepare(plan: Plan) -> None:
     children.install()
     classes.install()
     backend.install(plan.store)
+    _keep_scriptable(originals)
     for name in _worth_importing(plan):
         with contextlib.suppress(Exception):  # each rank will meet it again, at the script's own line
             importlib.import_module(name.partition(":")[0])
             if ":" in name:
                 getattr(sys.modules[name.partition(":")[0]], name.partition(":")[2])
+
+
+def _keep_scriptable(originals: dict[str, object]) -> None:
+    """TorchScript knows its operators by identity, so it must learn of the functions that now stand in for them."""
+    builtins = torch.jit._builtins
+    for name, original in originals.items():
+        if (current := getattr(torch, name)) is not original and (operator := builtins._find_builtin(original)):
+            builtins._register_builtin(current, operator)
 
 
 def _worth_importing(plan: Plan) -> list[str]:

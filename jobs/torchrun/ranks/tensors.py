@@ -269,7 +269,6 @@ def install() -> None:
     torch.utils._device._device_constructors()  # it is cached, and must have the functions that it will be shown
     for name in ("tensor", "as_tensor", "asarray"):
         setattr(torch, name, _from_data(getattr(torch, name)))
-        torch.jit._builtins._register_builtin(getattr(torch, name), f"aten::{name}")
     for name in ("sparse_coo_tensor", "sparse_csr_tensor"):
         setattr(torch, name, _from_parts(getattr(torch, name)))
     _number_default_devices()

@@ -11,6 +11,7 @@ from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 local = int(os.environ["LOCAL_RANK"])
@@ -224,8 +225,26 @@ def tuning():
     assert "aten::sum" in profile.key_averages().table() and dist.group.WORLD.bound_device_id == device
 
 
+def sharded_optimizer():
+    """Importing it compiles TorchScript."""
+    model = nn.Linear(2, 2).cuda()
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=1)
+    before = model.bias.detach().clone()
+    model(torch.ones(2, device=device)).sum().backward()
+    optimizer.step()
+    assert model.bias.is_cuda and not model.bias.equal(before)
+
+
+def scripted():
+    @torch.jit.script
+    def shifted(x):
+        return x + torch.tensor(1, device=x.device) + torch.as_tensor(2, device=torch.device("cpu"))
+
+    assert shifted(torch.ones(1, device=device)).item() == 4
+
+
 habits = [placement, mixed_precision, compressed_gradients, synchronized_norm, prefetching, forks_and_joins, columns]
 habits += [forward_on_a_side_stream, host_waits, generators, threads, checkpoints, host_and_device]
-for habit in [*habits, split_sizes_on_one_rank, sparse, tuning]:
+for habit in [*habits, split_sizes_on_one_rank, sparse, tuning, sharded_optimizer, scripted]:
     habit()
 dist.destroy_process_group()
