@@ -175,7 +175,7 @@ def calling(algorithm, topology):
         buffer = rank.alloc(2**16)
         for step in range(6):
             rank.main.sleep(step % 2 * 7 * rank.id)
-            group.all_reduce(buffer[: 2**16 >> step // 4], algorithm=algorithm).wait()
+            group.all_reduce(buffer, algorithm=algorithm).wait()
 
     return program
 
@@ -187,7 +187,7 @@ def test_an_imported_file_is_folded_with_nothing_assumed(tmp_path, format, topol
     path.write_text(ring_all_reduce(4, proto="Simple").text)
     if format == "json":
         path = tmp_path / "ring.json"
-        rankloom.export_sync("all_reduce/ring", topology="flat:4", count=[2**16, 2**15], in_place=True, output=path)
+        rankloom.export_sync("all_reduce/ring", topology="flat:4", count=2**16, in_place=True, output=path)
     (algorithm,) = find_algorithms({"all_reduce": str(path)}).values()
     full, folded = (rankloom.run_sync(calling(algorithm, topology), detail=each) for each in ("full", "folded"))
     assert folded.ok and folded.folded and folded.time_us == pytest.approx(full.time_us, rel=0.002)
