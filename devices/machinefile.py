@@ -37,6 +37,8 @@ _TABLES: dict[str, type[msgspec.Struct]] = {
 #: The keys that are not a Machine's own.
 _OTHER_KEYS = ("format_version", "ranks", "like", "nic_gbps")
 _NEW_IN_VERSION_2 = ("like", "nic_gbps", "nics_per_server", "links", "torus", "network", "degraded", "missing")
+#: The keys whose values are fixed words, and the letter case of those.
+_WORDS = dict.fromkeys(("within", "sharing", "routing", "generation"), str.lower) | {"transport": str.upper}
 _GRAPH_LEVEL = {"link": "link", "within": "cluster", "sharing": "graph", "bandwidth_gbps": 0}
 
 
@@ -54,7 +56,7 @@ def read_machine(table: Mapping[str, Any], name: str, base: Machine | None = Non
         raise UsageError(f"{key} needs format_version = 2")
     if ranks is not None and type(ranks) is not int:
         raise UsageError(f"ranks must be a whole number, not {ranks!r}")
-    own = {key: value for key, value in table.items() if key not in ("format_version", "ranks", "like")}
+    own = {key: _in_usual_case(value) for key, value in table.items() if key not in ("format_version", "ranks", "like")}
     machine = _machine(_merged(base, own) if base else {"name": name} | own)
     if machine.torus:
         require_rank_count(machine.graph_devices)
@@ -68,6 +70,15 @@ def read_machine(table: Mapping[str, Any], name: str, base: Machine | None = Non
 def changed(machine: Machine, changes: Mapping[str, Any]) -> Machine:
     """A machine with some keys of its file changed, such as `ranks_per_server`, `nics_per_server` or `nic_gbps`."""
     return read_machine(changes, machine.name, machine)[0]
+
+
+def _in_usual_case(tables: Any) -> Any:
+    """A table, or a list of tables, with its fixed words spelt as a Machine has them."""
+    if isinstance(tables, list | tuple):
+        return [_in_usual_case(each) if isinstance(each, dict) else each for each in tables]
+    if isinstance(tables, dict):
+        return tables | {key: spell(tables[key]) for key, spell in _WORDS.items() if isinstance(tables.get(key), str)}
+    return tables
 
 
 def _merged(base: Machine, changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -168,3 +168,12 @@ def test_a_damaged_file_is_a_connected_machine_or_a_refusal():
 def test_a_damaged_spec_is_a_topology_or_a_refusal(box):
     for spec in ("a3:16", f"{box}:16"):
         assert all(topology.size >= 1 for topology in survivors(load_topology, spec, rounds=300))
+
+
+def test_fixed_words_may_have_any_letter_case():
+    text = machine_toml(load_topology("h100,servers_per_leaf=1,routing=hash").machine)
+    typed = text
+    for word in ("hash", "port", "cluster", "hopper", "RDMA"):
+        assert f'"{word}"' in text
+        typed = typed.replace(f'"{word}"', f'"{word.title()}"')
+    assert parse_topology(typed, "a.toml").machine == parse_topology(text, "a.toml").machine
