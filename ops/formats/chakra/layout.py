@@ -20,6 +20,8 @@ class Step(NamedTuple):
     place: int
     lane: int
     communicates: bool
+    #: Whether the main stream alone puts its call before its group's next, so that it needs no stream of the group's.
+    may_be_inline: bool
     #: The places of the nodes on other lanes that it must wait for; and whether any node waits so for it.
     waits: tuple[int, ...]
     is_awaited: bool
@@ -35,11 +37,16 @@ class Layout(NamedTuple):
 
 def lay_out(graph: Graph, order: list[int], lanes: list[int], communicates: list[bool]) -> Layout:
     """`lanes` and `communicates` are by place. Communication that the main stream would only wait for is put on it."""
-    lanes = _with_main_filled(graph, order, lanes, communicates)
+    own_lanes, lanes = lanes, _with_main_filled(graph, order, lanes, communicates)
+    inline, next_lanes = set[int](), dict[int, int]()
+    for place in reversed(order):
+        if lanes[place] == next_lanes.get(own_lanes[place], MAIN) == MAIN:
+            inline.add(place)
+        next_lanes[own_lanes[place]] = lanes[place]
     waits = _waits(graph, order, lanes)
     awaited = {each for earlier in waits.values() for each in earlier}
     steps = [
-        Step(turn, place, lanes[place], communicates[place], waits.get(place, ()), place in awaited)
+        Step(turn, place, lanes[place], communicates[place], place in inline, waits.get(place, ()), place in awaited)
         for turn, place in enumerate(order)
         if communicates[place] or place in waits or place in awaited
     ]

@@ -125,14 +125,14 @@ class _RankQueuer:
         table, first_site, streams = self._table, self._first_site, self._forked()
         rows, works = self._rows(streams), self._shared.trace.works_of(self._rank.id).tolist()
         inline_calls, ends, queued = self._inline_calls, dict[int, Event](), 0
-        for turn, place, lane, communicates, waits, is_awaited in self._layout.steps:
+        for turn, place, lane, communicates, may_be_inline, waits, is_awaited in self._layout.steps:
             table.tail += rows[queued * _ROW_BYTES : turn * _ROW_BYTES]
             site, queued = first_site + place, turn + 1
             for each in waits:
                 _wait(streams[lane], site, ends[each])
             if not communicates:
                 table.tail += rows[turn * _ROW_BYTES : queued * _ROW_BYTES]
-            elif not ((inline := inline_calls.get(works[place])) and inline.queue_awaited(site)):
+            elif not (may_be_inline and (inline := inline_calls.get(works[place])) and inline.queue_awaited(site)):
                 self._call(place, works[place], streams[lane])
             if is_awaited:
                 ends[place] = self._record_end(streams[lane], place)
@@ -164,10 +164,8 @@ class _RankQueuer:
             self._inline_calls[number] = inline
 
     def _may_repeat(self, work: Work) -> bool:
-        """Whether all its group's nodes are on the main stream, and alike nodes always make alike calls."""
-        if work.is_message or self._lane_names.index(_lane_name(work)) in self._layout.ends:
-            return False
-        return work.operation not in self._shared.schedule.with_sizes_that_differ
+        """Whether alike nodes always make the same collective call."""
+        return not work.is_message and work.operation not in self._shared.schedule.with_sizes_that_differ
 
     def _record_end(self, stream: Stream, place: int) -> Event:
         node = self._shared.trace.nodes.objects[self._file.numbers[place]]

@@ -108,13 +108,14 @@ def test_a_rank_without_nodes_is_idle_unless_another_needs_it(tmp_path):
 
 
 def layers(rank, seed, odd_layer=None):
-    """Kernels that wait for collectives of two groups, and a third group's beside them."""
+    """Kernels that wait for collectives of two groups, and others beside them."""
     chance, nodes = random.Random(seed), [compute(0, 5)]
     for layer in range(30):
         id, type, size = 3 * layer, chance.choice([0, ALL_GATHER, ALL_TO_ALL]), chance.choice([2**16, 2**20])
         size += 64 if layer == odd_layer else 0
         nodes.append(collective(id + 1, [id], type, size, pg_name=chance.choice(["0", str(1 + rank // 2)])))
-        nodes += [collective(id + 2, [id], pg_name=str(3 + rank % 2)), compute(id + 3, 20 + 9 * rank, [id + 1])]
+        beside = "0" if chance.random() < 0.2 else str(3 + rank % 2)
+        nodes += [collective(id + 2, [id], size=2**22, pg_name=beside), compute(id + 3, 20 + 9 * rank, [id + 1])]
     return nodes
 
 
