@@ -118,7 +118,7 @@ class _Grid:
         if candidate.built_in or not self.options.check:
             return []
         try:
-            chosen = dataclasses.replace(case, launches=None)
+            chosen = case if has_own_sizes(case.executor) else dataclasses.replace(case, launches=None)
             return (await check_case(chosen, at_least=case.launches or 0, shares=self.rows)).findings
         except Undecidable as why:
             raise Undecidable(f"{why}; --no-check times it unchecked") from None
