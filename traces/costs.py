@@ -108,13 +108,13 @@ def price_again(execution: Execution) -> Costs:
     folded = execution.table.folded
     traffic = {number: each.schedule.traffic() for number, each in enumerate(folded) if each.schedule.traffic}
     if traffic:
-        transfers = sum(len(rows) * len(folded[number].ranks) // period for number, (rows, period) in traffic.items())
+        transfers = sum(len(sent.rows) * len(folded[number].ranks) // sent.period for number, sent in traffic.items())
         tasks = len(execution.rows) + execution.table.folded_transfers + transfers
         network = with_room(network, execution.timeline.wiring, tasks, len(network.flows))
     costs, loads = np.zeros(len(execution.rows), _COST), np.zeros(len(network.links), _LOAD)
     _price_all(state._replace(network=network), worked, costs, loads)
-    for number, (rows, period) in traffic.items():
-        _price_traffic(state._replace(network=network), number, rows, period, loads)
+    for number, sent in traffic.items():
+        _price_traffic(state._replace(network=network), number, sent.rows, sent.period, loads)
     if folded:
         _price_folded(state._replace(network=network), len(folded), loads)
         _price_folded_tasks(execution, worked[execution.rows["kind"][worked] == Kind.FOLDED], costs)

@@ -164,9 +164,14 @@ def _staged(
     def plan() -> Iterator[tuple[WorkBuffer, Parts, Spans]]:
         counts = lengths(parts)
         room = max(counts) if sum(counts) <= len(free) else slot_count(free, rank.size, max(counts))
+        last: tuple[WorkBuffer, Parts, Spans] | None = None
         for pieces in passes(parts, room) if room else ():
-            places = packed(lengths(pieces), order)
-            yield _in_scratch(sum(lengths(pieces)), len(free)), places, merged(places, pieces)
+            if last and all(piece.stop - piece.start == room for piece in pieces):  # as the pass before, further on
+                last = last[0], last[1], Spans.of(last[2].lines + np.array((0, room, 0)))
+            else:
+                places = packed(lengths(pieces), order)
+                last = _in_scratch(sum(lengths(pieces)), len(free)), places, merged(places, pieces)
+            yield last
 
     return cached_for_group(rank, (len(free), rank.dtype, tuple(order or ())), lambda: list(plan()), parts)
 

@@ -46,7 +46,8 @@ def _scattered(shape: Shape, source: int) -> Parts:
 
 def _exchanged(shape: Shape) -> Parts:
     if shape.ranks > MAX_MATRIX_RANKS:
-        raise UsageError(f"an all-to-all takes up to {MAX_MATRIX_RANKS:,} ranks, not {shape.ranks:,}; use fewer")
+        limit = f"up to {MAX_MATRIX_RANKS:,} ranks, not {shape.ranks:,}"
+        raise UsageError(f"an all-to-all in full or with data takes {limit}; use fewer, or fold it with --no-data")
     to, source, count = np.arange(shape.ranks)[:, None], np.arange(shape.ranks), shape.count
     return claim(rank=to, offset=source * count, count=count, source=source, source_offset=to * count)
 

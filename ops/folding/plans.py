@@ -8,9 +8,10 @@ import numpy as np
 from ...scheduler.table.schedule import Schedule
 from ...scheduler.table.table import MAX_TASKS
 from .specimen import BeyondDevice, Job, Progress, Specimen, Unfoldable, require_within_device
-from .stand_in import MOST_STEPS, Timer, traffic_of
-from .steady_state import extrapolated_schedule
-from .symmetry import Symmetric, symmetric_schedule
+from .stand_in import MOST_STEPS, Timer
+from .steady_state import extrapolated_in_passes, extrapolated_in_ranks
+from .symmetry import Symmetric, by_rank_or_server
+from .traffic import traffic_of
 
 #: Up to so many ranks, any algorithm can be judged in full in a second or two.
 FEW_RANKS = 256
@@ -21,8 +22,6 @@ _SAMPLE_RANKS = 64
 #: The most tasks that are queued to make a schedule: in all, and for each member where a few servers stand for all.
 _MOST_QUEUED, _MOST_MEMBER_TASKS = 16_000_000, 50_000
 _MOST_TRACKS = 2_000_000
-#: Where members' tasks differ in size, the largest serve if the smallest would save less than this share of the time.
-_TOLERANCE = 0.02
 
 
 class Plan(NamedTuple):
@@ -131,27 +130,22 @@ class _LargeJob:
 
     def alone(self) -> tuple[Schedule, tuple[int, ...]]:
         """Also returns the numbers of ranks from which the time is extrapolated, if it is."""
-        job = self._job
-        is_long = self.tasks > max(_MOST_QUEUED, job.size**2)
-        if is_long and (steady := extrapolated_schedule(job, self._member_tasks, self._on_progress)):
-            return steady
-        if found := self._symmetric():
-            timer = Timer(job.topology, self._on_progress)
-            timing, is_even = timer.time(found.largest), found.largest is found.smallest
-            if is_even or timer.time(found.smallest).time_ps > (1 - _TOLERANCE) * timing.time_ps:
-                schedule = Schedule.of_delay(timing.time_ps, functools.partial(traffic_of, found.mean))
-                return schedule, () if is_even and timing.is_exact else (timing.ranks,)
+        job, member_tasks = self._job, self._member_tasks
+        timer = Timer(job.topology, self._on_progress)
+        if self.tasks > _MOST_QUEUED:
+            if member_tasks and (steady := extrapolated_in_passes(job, member_tasks, timer)):
+                return steady
+            if self.tasks > job.size**2 and (steady := extrapolated_in_ranks(job, member_tasks, self._on_progress)):
+                return steady
+        if (found := self._symmetric()) and (timing := timer.time_alike(found)):
+            schedule = Schedule.of_delay(timing.time_ps, functools.partial(traffic_of, found.mean))
+            return schedule, () if timing.is_exact else (timing.ranks,)
         return self._of_every_member(), ()
 
     def _symmetric(self) -> Symmetric | None:
-        job = self._job
-        if self._streams > _MOST_TRACKS or self.tasks > _MOST_MEMBER_TASKS * job.size:
+        if self._streams > _MOST_TRACKS or self.tasks > _MOST_MEMBER_TASKS * self._job.size:
             return None
-        servers = self._specimen.launcher.servers(job.ranks)[0]
-        for period in (1, len(servers[0])) if len(servers) > 1 else (1,):
-            if not job.size % period and (found := symmetric_schedule(job, self._specimen, period)):
-                return found
-        return None
+        return by_rank_or_server(self._job, self._specimen)
 
     def _of_every_member(self) -> Schedule:
         if self.tasks > _MOST_QUEUED or self._streams > _MOST_TRACKS:

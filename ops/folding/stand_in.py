@@ -14,13 +14,16 @@ from ...devices.topology import Topology
 from ...scheduler.table.kinds import Kind, has_peer, is_on_notify
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import ROW, Rows
-from ...scheduler.table.schedule import Schedule, Traffic
+from ...scheduler.table.schedule import Schedule
 from .specimen import Progress, Unfoldable, new_cluster, run_to_end
+from .symmetry import Symmetric
 
 #: So many tasks are stepped through in about a second, and the most that anyone is made to wait for.
 FEW_STEPS, MOST_STEPS = 4_000_000, 100_000_000
 #: A block's rows are written out, at 40 bytes each.
 _MOST_BLOCK_ROWS = 10_000_000
+#: Where servers' tasks differ in size, the largest serve if the smallest would save less than this share of the time.
+_TOLERANCE = 0.02
 
 
 class Timing(NamedTuple):
@@ -85,6 +88,14 @@ class Timer:
             raise Unfoldable
         return Timing(self._run(schedule, size), size, True)
 
+    def time_alike(self, found: Symmetric) -> Timing | None:
+        """None if it matters which servers have the larger tasks."""
+        timing = self.time(found.largest)
+        if found.largest is found.smallest:
+            return timing
+        is_close = self.time(found.smallest).time_ps > (1 - _TOLERANCE) * timing.time_ps
+        return timing._replace(is_exact=False) if is_close else None
+
     def _on_few_blocks(self, schedule: Schedule) -> tuple[Schedule, int]:
         """Changes the peers in a block's schedule. Where each pair has a link, no two peers may become one."""
         rows, block, size = schedule.rows, schedule.period, self._topology.size
@@ -141,16 +152,3 @@ def _repeated(schedule: Schedule, block: int, size: int) -> Schedule:
 
 def _tiled(starts: Ints, copies: int) -> Ints:
     return np.concatenate(([0], np.tile(np.diff(starts), copies).cumsum()))
-
-
-def traffic_of(schedule: Schedule) -> Traffic:
-    """One row for all that a member sends to one peer at one cost for each byte, in an order that this decides."""
-    members = np.arange(schedule.period).repeat(np.diff(schedule.track_starts[schedule.member_starts]))
-    sent = has_peer(schedule.rows["kind"])
-    rows = schedule.rows[sent]
-    rows["stream"] = members[sent]
-    keys = np.column_stack([rows[column] for column in ("stream", "ref", "kind", "options")])
-    _, firsts, which = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    totals = rows[firsts]
-    totals["amount"] = np.bincount(which.ravel(), rows["amount"], len(firsts))
-    return Traffic(totals, schedule.period)

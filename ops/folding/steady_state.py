@@ -1,8 +1,10 @@
-"""In a ring or a mesh, each further rank adds the same time. So a few small samples tell the time of a large one."""
+"""Each further rank of a ring or a mesh adds the same time, and so does each further pass through scratch.
+
+So a few small samples tell the time of a large collective.
+"""
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,9 +17,11 @@ from ...scheduler.table.kinds import Kind, is_overhead
 from ...scheduler.table.records import Floats
 from ...scheduler.table.rows import NEVER_PS, ROW, Rows
 from ...scheduler.table.schedule import Schedule, Traffic
+from ..executor.split import aligned_down
 from .specimen import Job, Progress, Specimen, Unfoldable, require_within_device
-from .stand_in import Timer, block_size, is_addressed, joining_level, traffic_of
-from .symmetry import symmetric_schedule
+from .stand_in import Timer, block_size, is_addressed
+from .symmetry import Symmetric, by_rank_or_server, symmetric_schedule
+from .traffic import grown_traffic, mesh_traffic, traffic_of
 
 #: The samples of a mesh have from so many ranks to so many.
 _FEWEST_RANKS, _MOST_RANKS = 48, 512
@@ -27,6 +31,8 @@ _STRIDES = (4, 16, 64)
 _FEW_SERVERS = (2, 3)
 #: By how much a sample may be off the line, as a share of what the samples differ by.
 _TOLERANCE = 0.005
+#: With fewer passes than these, their samples would save nothing.
+_MANY_PASSES = 6
 _OPERANDS = ("dst", "src", "amount")
 
 
@@ -51,7 +57,7 @@ class _Sample:
 
     def figures(self, time_ps: int) -> list[float]:
         """The time; one member's tasks, streams and notifies; and the overheads' operands."""
-        return [time_ps, *self._needs, *(int(row[operand]) for row in self.overheads for operand in _OPERANDS)]
+        return [time_ps, *self._needs, *_operands(self.overheads)]
 
     def ring(self, period: int) -> Schedule | None:
         """Its rows for a `period`, with peers counted from its first member: ahead, or behind if negative."""
@@ -64,7 +70,7 @@ class _Sample:
         return schedule
 
 
-def extrapolated_schedule(job: Job, member_tasks: int | None, on_progress: Progress) -> Extrapolated | None:
+def extrapolated_in_ranks(job: Job, member_tasks: int | None, on_progress: Progress) -> Extrapolated | None:
     """One delay for each member. None if the samples, or the `member_tasks` of a real member, are not on a line."""
     server = len(job.topology.servers[0]) if len(job.topology.servers) > 1 else 1
     ranks = max(6 * server, _FEWEST_RANKS)
@@ -91,16 +97,13 @@ def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress
             sample = _Sample(job.on_first(size))
             if not (schedule := sample.ring(period)):
                 return None
-            sent.append(traffic_of(schedule).rows)
-            if not np.array_equal(sent[0]["ref"], sent[-1]["ref"]):
-                return None
             schedule.rows["ref"][is_addressed(schedule.rows)] %= job.size
+            sent.append(traffic_of(schedule))
             figures.append(sample.figures(timer.time(schedule).time_ps))
+        if not (total := grown_traffic(sent[-2], sent[-1], (job.size - size) / stride)):
+            return None
         if line := _line_through([[size] for size in sizes], figures):
-            rows = sent[-1]
-            rows["amount"] += np.round((rows["amount"] - sent[-2]["amount"]) * ((job.size - size) / stride)).astype(int)
-            rows["ref"] %= job.size
-            traffic = functools.partial(Traffic, rows, period)
+            traffic = functools.partial(Traffic, *total)
             return _delay(job, member_tasks, line([job.size]), sample.overheads, traffic, sizes)
     return None
 
@@ -127,9 +130,7 @@ def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progre
     if is_shrunk and pod and machine.network.oversubscription == 1 and (rest := job.size // server % pod):
         # The ranks of a short last pod have the most peers outside it.
         real = np.maximum(real, line([job.size, servers * rest / pod]))
-    traffic = functools.partial(
-        _mesh_traffic, topology, sent.rows[(sent.rows["stream"] == 0) & (sent.rows["ref"] == 1)]
-    )
+    traffic = functools.partial(mesh_traffic, topology, sent.rows[(sent.rows["stream"] == 0) & (sent.rows["ref"] == 1)])
     return _delay(job, member_tasks, real, sample.overheads, traffic, sorted({point[0] for point in points}))
 
 
@@ -152,30 +153,34 @@ def _small_machines(topology: Topology, few: int, servers: int) -> list[Topology
     return [Topology(topology.name, machine, topology.places[:size]) for size in sizes]
 
 
-def _mesh_traffic(topology: Topology, to_one: Rows) -> Traffic:
-    """Links carry the same if one server gets what a rank sends to all that are equally far.
-
-    Where each pair of the machine has a link, that is too many to list, and only the one to the next rank is loaded.
-    """
-    machine, ranks = topology.machine, np.arange(topology.size)
-    server = len(topology.servers[0]) if len(topology.servers) > 1 else 1
-    widths = {1, machine.servers_per_super_pod, machine.network.servers_per_leaf} - {0}
-    nested = [*sorted(width * server for width in widths if width * server < topology.size), topology.size]
-    peers, shares = [], []
-    for turn in range(1, server):
-        peers.append(ranks - ranks % server + (ranks + turn) % server)
-        shares.append(np.ones(topology.size))
-    for inner, outer in itertools.pairwise(nested):
-        first = ranks - ranks % outer
-        group, own = np.minimum(topology.size - first, outer), np.minimum(topology.size - ranks + ranks % inner, inner)
-        far = first + (ranks - first + inner) % group
-        for turn in range(server):
-            peers.append(far - far % server + (far + turn) % server)
-            shares.append((group - own) / server if joining_level(topology).sharing == "port" else np.ones(len(far)))
-    rows = np.tile(to_one, (len(peers) * topology.size, 1))
-    rows["stream"], rows["ref"] = np.tile(ranks, len(peers))[:, None], np.concatenate(peers)[:, None]
-    rows["amount"] = np.round(rows["amount"] * np.concatenate(shares)[:, None])
-    return Traffic(rows[rows["amount"] > 0], topology.size)
+def extrapolated_in_passes(job: Job, member_tasks: int, timer: Timer) -> Extrapolated | None:
+    """From two counts that end in the same short pass."""
+    shape, item_bytes = job.shape, job.shape.element.size_bytes
+    room = aligned_down(job.scratch_bytes // item_bytes // job.size, item_bytes)
+    stride = room * job.size // job.collective.size_factor(job.size)
+    if not 0 < _MANY_PASSES * stride < shape.count:
+        return None
+    counts = [stride + (shape.count % stride or stride) + more for more in (0, stride)]
+    figures, sent = [], []
+    for count in counts:
+        sample = job._replace(shape=dataclasses.replace(shape, count=count))
+        specimen = Specimen(sample, only_timed=True)
+        tasks, found = len(specimen.queue([0])), by_rank_or_server(sample, specimen)
+        if not found:
+            return None
+        largest = _without_overheads(found.largest)
+        smallest = largest if found.smallest is found.largest else _without_overheads(found.smallest)
+        if not (timing := timer.time_alike(Symmetric(smallest, found.mean, largest))):
+            return None
+        overheads = _costliest(found.largest.rows[is_overhead(found.largest.rows["kind"])])
+        figures.append([timing.time_ps, tasks, 0, 0, *_operands(overheads)])
+        sent.append(traffic_of(found.mean))
+    further = (shape.count - counts[1]) / stride
+    early, late = np.array(figures, float)
+    if not (total := grown_traffic(sent[0], sent[1], further)):
+        return None
+    traffic = functools.partial(Traffic, *total)
+    return _delay(job, member_tasks, late + (late - early) * further, overheads, traffic, [timing.ranks])
 
 
 def _line_through(
@@ -206,6 +211,10 @@ def _delay(
     for operand, values in zip(_OPERANDS, np.reshape(operands, (-1, len(_OPERANDS))).T, strict=True):
         overheads[operand] = values.round()
     return Extrapolated(Schedule.of_delay(round(time_ps), traffic, overheads), tuple(sizes))
+
+
+def _operands(overheads: Rows) -> list[int]:
+    return [int(row[operand]) for row in overheads for operand in _OPERANDS]
 
 
 def _costliest(overheads: Rows) -> Rows:

@@ -23,6 +23,14 @@ class Symmetric(NamedTuple):
     largest: Schedule
 
 
+def by_rank_or_server(job: Job, specimen: Specimen) -> Symmetric | None:
+    servers = specimen.launcher.servers(job.ranks)[0]
+    for period in (1, len(servers[0])) if len(servers) > 1 else (1,):
+        if not job.size % period and (found := symmetric_schedule(job, specimen, period)):
+            return found
+    return None
+
+
 def symmetric_schedule(job: Job, specimen: Specimen, period: int) -> Symmetric | None:
     """Queues the first `period` members, the rest of their server, the periods that they signal, and a few more."""
     periods = job.size // period

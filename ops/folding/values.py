@@ -14,11 +14,17 @@ def deliver(parts: Parts, op: int, inputs: Sequence[np.ndarray], outputs: Sequen
     """Reductions are made in the order of the members."""
     if any(np.may_share_memory(input, output) for input, output in zip(inputs, outputs, strict=True)):
         inputs = [input.copy() for input in inputs]
+    total = _total(op, inputs) if (parts["source"] == EVERY_RANK).any() else inputs[0]
     for rank, offset, count, source, source_offset in parts.tolist():
-        span = slice(source_offset, source_offset + count)
-        first, *others = inputs if source == EVERY_RANK else [inputs[source]]
-        values = first[span].copy()
-        for other in others:
-            UFUNCS[op](values, other[span], out=values)
-        for output in outputs if rank == EVERY_RANK else [outputs[rank]]:
-            output[offset : offset + count] = values
+        values = (total if source == EVERY_RANK else inputs[source])[source_offset : source_offset + count]
+        outputs[0 if rank == EVERY_RANK else rank][offset : offset + count] = values
+    if (parts["rank"] == EVERY_RANK).any():  # then all parts are, in the collectives that can be folded
+        for output in outputs[1:]:
+            output[:] = outputs[0]
+
+
+def _total(op: int, inputs: Sequence[np.ndarray]) -> np.ndarray:
+    total = inputs[0].copy()
+    for other in inputs[1:]:
+        UFUNCS[op](total, other, out=total)
+    return total

@@ -51,6 +51,8 @@ class Traffic(NamedTuple):
 
     rows: Rows
     period: int
+    #: In a mesh, the bytes that each member sends to each other. The rows then only load the links as those would.
+    pair_bytes: int = 0
 
 
 @dataclass(frozen=True, eq=False)

@@ -93,6 +93,20 @@ def test_a_steady_state_is_extrapolated(long_is_short, target, topology, size, p
     assert loads(folded) == pytest.approx(loads(full), rel=0.005)
 
 
+@pytest.mark.parametrize(
+    ("target", "topology", "size"),
+    [
+        ("all_reduce", "a3:256,servers_per_super_pod=6", "60MB"),
+        ("all_gather", "a3:256,servers_per_super_pod=4", "64MiB"),
+        ("reduce_scatter", "a5:256,servers_per_super_pod=8", "60MiB"),
+    ],
+)
+def test_many_passes_are_extrapolated(long_is_short, target, topology, size):
+    full, folded, shape = both(target, topology, size, scratch_bytes="8MiB")
+    assert shape.timed_ranks and folded.time_us == pytest.approx(full.time_us, rel=0.005)
+    assert loads(folded) == pytest.approx(loads(full), rel=0.005)
+
+
 def test_the_short_last_pod_of_a_mesh_sets_its_time(long_is_short):
     full, folded, _ = both("all_to_all", "a5:160,servers_per_super_pod=8", "100MiB")
     assert folded.time_us == pytest.approx(full.time_us, rel=0.005)
