@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
+from threadpoolctl import threadpool_limits
 
 from ...devices.figures import figures_of, is_time, with_figures
 from ...devices.machine import Machine
@@ -167,7 +168,12 @@ def fit(
     problem = _Problem(machine, _affordable(trials), held, step, threads)
     if not problem.names:
         return Fit(machine, {})
-    point = problem.point_of(guess or machine)
+    with threadpool_limits(1):  # the matrices are small, and BLAS's idle threads would spin throughout
+        return _solve(problem, guess)
+
+
+def _solve(problem: _Problem, guess: Machine | None) -> Fit:
+    point = problem.point_of(guess or problem.base)
     now_us = problem.times_us(point)
     if guess is None:
         point, now_us = problem.raise_floors(point, now_us)
