@@ -237,6 +237,8 @@ class JobQueue:
         except WorkFailed as failure:
             ending = {"state": "failed", "error": str(failure)}
         finally:
+            if ending["state"] == "cancelled" and not job.scope.cancel_called:
+                ending["error"] = "the service was stopped"
             # The request is kept only for a trace or a report.
             job.update(**ending, body=job.body if ending["state"] == "done" else b"")
             self._finished += 1

@@ -5,9 +5,12 @@ import contextlib
 import gzip
 import json
 import pickle
+import re
+import shutil
 
 import pytest
 from browsers import BROWSERS, launched
+from chakra_files import collective, compute, write_trace
 from flight_recorder import Job
 from serving import ENDLESS, PATIENCE_S, SMALL, SWAP_XML, serving, until
 
@@ -67,6 +70,7 @@ def unlock(page):
     page.get_by_label("Token").fill(TOKEN)
     page.get_by_label("Token").press("Enter")
     expect(page.locator("#target option").first).to_be_attached()
+    expect(page.get_by_label("Token")).to_be_hidden()
 
 
 @pytest.fixture
@@ -125,6 +129,7 @@ def report(page):
 def test_the_page_asks_for_the_token(browser, server):
     with visiting(browser, server, server.url) as page:
         expect(page.get_by_role("alert")).to_have_text("This service needs its token.")
+        expect(page.get_by_label("Token")).to_be_focused()
         page.get_by_label("Token").fill("wrong")
         page.get_by_label("Token").press("Enter")
         expect(page.get_by_role("alert")).to_have_text("The token is wrong.")
@@ -136,6 +141,7 @@ def test_a_run_is_not_green_and_shows_its_report_and_saves_its_trace(page):
     assert page.locator(".good").count() == 0
     expect(report(page).locator("body")).to_contain_text("all_gather/ring on flat:2, count 100000")
     expect(report(page).locator("svg").first).to_be_visible()
+    assert report(page).locator(".good").count() == 0
     assert saved(page, "Save trace")["traceEvents"]
 
 
@@ -145,6 +151,17 @@ def test_a_sweep_of_two_algorithms_has_two_curves(page):
     press(page, "Start")
     expect(report(page).locator(".legendtext").filter(has_text="mesh").first).to_be_visible()
     expect(report(page).locator(".legendtext").filter(has_text="ring").first).to_be_visible()
+    expect(status(page)).to_have_text("Fastest: all_reduce/mesh")
+
+
+def test_a_sweep_compares_a_file_with_a_built_in_on_two_networks(page):
+    fill(page, "sweep", "all_reduce", "a2:2; a3:2", size="8K")
+    drop(page, {"swap.xml": SWAP_XML})
+    expect(status(page)).to_have_text("Timed")
+    page.get_by_role("checkbox", name="all_gather/ring", exact=True).check()
+    press(page, "Start")
+    expect(status(page)).to_contain_text("Fastest")
+    expect(report(page).locator("th")).to_have_count(5)
 
 
 def test_files_dropped_together_are_each_checked_even_if_the_action_was_run(page):
@@ -154,6 +171,8 @@ def test_files_dropped_together_are_each_checked_even_if_the_action_was_run(page
     expect(status(page)).to_contain_text(["finding", "No findings"])
     expect(page.locator(".title")).to_have_text([f"check {name}", "check clean.xml.gz"])
     expect(status(page).first).to_have_class("status bad")
+    expect(page.locator("#tally")).to_have_text("2 of 2 jobs have ended; 1 with findings or an error")
+    assert page.locator("iframe").count() == 0
     page.get_by_text("Report", exact=True).first.click()
     first = page.locator("iframe").first.content_frame
     expect(first.locator("body")).to_contain_text("wrong_result")
@@ -166,7 +185,7 @@ def test_files_dropped_together_are_each_checked_even_if_the_action_was_run(page
 
 
 def test_a_log_needs_its_collective_which_the_next_file_does_not_get(page):
-    drop(page, {"copy.log": COPY_LOG})
+    drop(page, {"copy.txt.gz": gzip.compress(COPY_LOG.encode())})
     expect(page.get_by_role("alert")).to_contain_text("Give its collective")
     expect(status(page)).to_have_count(0)
     for collective, verdict in (("none", "results were not checked"), ("all_reduce", "1 finding")):
@@ -199,6 +218,9 @@ def test_files_are_taken_for_what_they_are_even_on_the_report(page):
 
 
 def test_a_synthesised_schedule_is_saved(page):
+    page.locator("#target").select_option("all_gather/ring")
+    page.locator("#action").select_option("synth")
+    expect(page.locator("#target")).to_have_value("all_gather")
     start(page, "synth", "all_gather", "torus:3x3", size="9MiB")
     expect(status(page)).to_have_text("Found a schedule, and checked it")
     assert saved(page, "Save schedule")["name"] == "all_gather/synth"
@@ -224,6 +246,9 @@ def test_a_refusal_is_in_view_and_in_the_pages_words(page):
     expect(status(page)).to_contain_text("Ran one order")
     drop(page, {"large.xml": "<" * 70_000})
     expect(page.get_by_role("alert")).to_contain_text("large.xml is over the limit")
+    expect(status(page)).to_have_count(0)
+    start(page, "run", "all_reduce/ring", "a3:16", scratch_bytes="lots")
+    expect(status(page)).to_contain_text("Scratch bytes: 'lots' is not a size")
 
 
 def test_a_job_outlasts_a_reload_and_a_lost_network_and_opens_for_a_colleague(page, browser, server):
@@ -261,3 +286,73 @@ def test_a_report_needs_no_worker(page, server):
     page.reload()
     expect(report(page).locator("body")).to_contain_text("on flat:2")
     server.http.delete(f"/jobs/{endless}")
+
+
+def test_after_a_reload_start_does_not_check_a_built_in_in_place_of_the_file(page):
+    drop(page, {"wrong.xml": WRONG_XML})
+    expect(status(page)).to_contain_text("finding")
+    page.reload()
+    expect(status(page)).to_contain_text("finding")
+    expect(page.locator("#files")).to_contain_text("Target: wrong.xml")
+    press(page, "Start")
+    expect(page.get_by_role("alert")).to_contain_text("Drop it again")
+    expect(status(page)).to_have_count(0)
+
+
+def test_a_file_that_changed_on_disk_does_not_get_its_old_verdict(page, tmp_path):
+    (path := tmp_path / "swap.xml").write_text(SWAP_XML)
+    page.locator("#file").set_input_files(path)
+    expect(status(page)).to_have_text("No findings")
+    path.write_text(WRONG_XML)
+    press(page, "Start")
+    # Chromium refuses to read a file that has changed, and Firefox reads it anew.
+    expect(page.locator("#outcome")).to_contain_text(re.compile(r"has changed or moved|\d findings?"))
+    expect(page.locator(".good")).to_have_count(0)
+
+
+def test_a_running_job_outlasts_the_next_start_and_is_not_green_for_another_form(page, server):
+    start(page, **ENDLESS)
+    expect(status(page)).to_have_text("Running")
+    fill(page, "check", "all_reduce/ring", "flat:2", count=8)
+    page.get_by_role("button", name="Start").dblclick()
+    expect(status(page)).to_have_text(["Earlier job: Running", "Queued"])
+    expect(page.locator(".title").last).to_have_text("check all_reduce/ring on flat:2 (Count 8)")
+    page.reload()
+    expect(status(page)).to_have_text(["Earlier job: Running", "Queued"])
+    page.locator("#topology").fill("flat:3")
+    page.get_by_role("button", name="Cancel").first.click()
+    expect(status(page)).to_have_text(["Earlier job: Cancelled", "Earlier job: No findings"])
+    expect(page.locator(".good")).to_have_count(0)
+
+
+def test_a_chakra_trace_is_one_target_as_files_as_an_archive_and_as_a_folder(page, tmp_path):
+    nodes = [compute(1, 10), collective(2, after=[1], pg_name="both")]
+    (folder := tmp_path / "trace").mkdir()
+    write_trace(folder, [nodes, nodes], groups={"both": [0, 1]})
+    drop(page, {path.name: path.read_bytes() for path in folder.iterdir()})
+    expect(status(page)).to_have_text("No findings")
+    expect(page.locator(".title")).to_have_text("check job.*.et")
+    page.locator("#file").set_input_files(shutil.make_archive(tmp_path / "step", "gztar", folder))
+    expect(page.locator(".title")).to_have_text("check step.tar.gz")
+    expect(status(page)).to_have_text("No findings")
+    if page.context.browser.browser_type.name == "chromium":  # Playwright cannot choose a folder in a stock Firefox
+        (folder / ".DS_Store").write_bytes(b"\0")
+        page.locator("#folder").set_input_files(folder)
+        expect(page.locator(".title")).to_have_text("check job.*.et")
+        expect(status(page)).to_have_text("No findings")
+
+
+def test_jobs_are_there_after_a_restart(browser, tmp_path):
+    database = "--database", str(tmp_path / "jobs.sqlite")
+    with serving(*database) as first, visiting(browser, first, first.url) as page:
+        expect(page.locator("#target option").first).to_be_attached()
+        start(page, "check", "all_reduce/ring", "flat:2", count=8)
+        expect(status(page)).to_have_text("No findings")
+        start(page, **ENDLESS)
+        expect(status(page)).to_have_text("Running")
+        first.process.terminate()
+        first.process.wait()
+        with serving(*database, "--port", str(first.port)):
+            expect(status(page)).to_have_text("Cancelled: the service was stopped")
+            page.evaluate("history.back()")
+            expect(report(page).locator("body")).to_contain_text("on flat:2")

@@ -3,7 +3,8 @@
 const $ = (id) => document.getElementById(id);
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-const labelOf = (name) => name[0].toUpperCase() + name.slice(1).replace(/[-_]/g, " ");
+const LABELS = { soc: "SoC", timeout_s: "Timeout (s)", max_time_s: "Max time (s)" };
+const labelOf = (name) => LABELS[name] ?? name[0].toUpperCase() + name.slice(1).replace(/[-_]/g, " ");
 
 /** The service's schemas, limits and built-in names, once they are loaded. */
 let service = null;
@@ -13,12 +14,14 @@ class Unreachable extends Error {}
 /** The service words its messages for the command line and for JSON. Here an option has a label. */
 function forThePage(message) {
   return message
-    .replace(/(^|[\s(])(--no-data\b|"data": false)/g, "$1the option “Data” off")
-    .replace(/(^|[\s(])--(param|fault)\b/g, "$1--$2s")
+    .replace(/^([a-z]+_[a-z_]+)(?=:)/, labelOf)
+    .replace(/"data": false/g, "--no-data")
+    .replace(/(^|[\s(])--no-([a-z]+)/g, (_, space, name) => `${space}the option “${labelOf(name)}” off`)
+    .replace(/(^|[\s(])--(param|fault|algorithm)\b/g, "$1--$2s")
     .replace(/(^|[\s(])--([a-z][a-z-]*)/g, (_, space, name) => `${space}“${labelOf(name)}”`)
     .replace(/`([a-z_]+)`/g, (_, name) => `“${labelOf(name)}”`)
     .replace(/, and the service opens no path.*/, "; to use a file, drop it on this page")
-    .replace(/send what `rankloom export` makes of the executor/, "export the executor with Rankloom, and drop that file");
+    .replace(/send what `rankloom export` makes of the executor/, "make a file of it with “rankloom export”, and drop that");
 }
 
 async function call(path, init = {}) {
@@ -28,7 +31,10 @@ async function call(path, init = {}) {
   const response = await fetch(path, { ...init, headers }).catch(() => null);
   if (!response || response.status > 501) throw new Unreachable("The service cannot be reached.");
   if (response.status === 401) {
-    $("locked").hidden = false;
+    if ($("locked").hidden) {
+      $("locked").hidden = false;
+      $("token").focus();
+    }
     throw new Error(token ? "The token is wrong." : "This service needs its token.");
   }
   if (!response.ok) {

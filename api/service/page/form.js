@@ -1,6 +1,7 @@
 // The form: its fields come from the service's own description, and its requests from the fields and the files.
 const HAVE_OWN_PLACE = ["action", "target", "topology", "collective"];
-const SEVERAL = ["params", "faults"];
+const SEVERAL = ["params", "faults", "algorithms"];
+const MOST_USED = ["size", "count", "ranks", "dtype"];
 const optionFields = () => [...$("options").querySelectorAll("input")];
 const rivalFields = () => [...$("rivals").querySelectorAll("input")];
 
@@ -36,51 +37,50 @@ function chosenOptions() {
   return chosen;
 }
 
-/** The form as plain data, but for its files. */
+/** The form as plain data. Its files are only named. */
 function formState() {
   const [action, target, topology] = ["action", "target", "topology"].map((id) => $(id).value.trim());
   const rivals = rivalFields().filter((field) => field.checked).map((field) => field.value);
-  return { action, target, topology, rivals, options: chosenOptions() };
+  const files = inputs.map(({ role, name, collective }) => ({ role, name, collective }));
+  return { action, target, topology, rivals, files, options: chosenOptions() };
 }
 
 function showForm({ action, target, topology, rivals, options }) {
-  [$("action").value, $("target").value, $("topology").value] = [action, target, topology];
-  const { properties } = service.schemas[labelOf(action)];
-  const names = Object.keys(properties).filter((name) => !HAVE_OWN_PLACE.includes(name));
-  $("options").replaceChildren(...names.flatMap((name) => optionLabels(name, properties[name], options[name])));
-  $("target").disabled = action === "diagnose" || filesOf("target").length > 0;
-  $("topology").disabled = action === "diagnose" || filesOf("topology").length > 0;
-  for (const field of optionFields()) field.disabled = field.name === "counts" && filesOf("counts").length > 0;
-
   const family = (name) => name.split("/")[0];
-  const others = service.targets.filter((name) => family(name) === family(target) && name !== target);
+  if (action === "synth") target = family(target);
+  for (const option of $("target").options) option.disabled = option.hidden = action === "synth" && option.value.includes("/");
+  [$("action").value, $("target").value, $("topology").value] = [action, target, topology];
+  $("topology").placeholder = action === "sweep" ? "such as a2:16; a3:16" : "such as a3:16";
+  const { properties } = service.schemas[labelOf(action)];
+  const inOrder = new Set([...MOST_USED, ...Object.keys(properties)]);
+  const names = [...inOrder].filter((name) => name in properties && !HAVE_OWN_PLACE.includes(name));
+  $("options").replaceChildren(...names.flatMap((name) => optionLabels(name, properties[name], options[name])));
+  $("target").disabled = action === "diagnose" || inputsOf("target").length > 0;
+  $("topology").disabled = action === "diagnose" || inputsOf("topology").length > 0;
+  for (const field of optionFields()) field.disabled = field.name === "counts" && inputsOf("counts").length > 0;
+
+  // Only the service can tell a file's collective, so a file may be compared with any built-in target.
+  const others = service.targets.filter((name) => $("target").disabled || (family(name) === family(target) && name !== target));
   const boxes = others.map((name) => tick(name, { value: name, checked: rivals.includes(name) }));
   $("rivals").replaceChildren(make("legend", { textContent: "Compare with" }), ...boxes);
-  $("rivals").hidden = action !== "sweep" || !others.length || $("target").disabled;
+  $("rivals").hidden = action !== "sweep" || !others.length;
   showChosenOptions();
+}
+
+function inWords(options) {
+  const words = { true: "on", false: "off" };
+  return Object.entries(options).map(([name, value]) => `${labelOf(name)} ${words[value] ?? value}`).join(", ");
 }
 
 /** So that no option acts unseen while Options is closed. */
 function showChosenOptions() {
-  const words = { true: "on", false: "off" };
-  const chosen = Object.entries(chosenOptions()).map(([name, value]) => `${labelOf(name)} ${words[value] ?? value}`);
-  $("chosen").textContent = chosen.length ? `: ${chosen.join(", ")}` : "";
+  const chosen = inWords(chosenOptions());
+  $("chosen").textContent = chosen && `: ${chosen}`;
 }
 
-/** A `title` and a `body` for each job that Start should send. */
-function requests() {
-  const { action, target, topology, rivals, options } = formState(), targets = filesOf("target");
-  if (action === "diagnose") {
-    const dumps = filesOf("dump");
-    if (!dumps.length) throw new Error("Drop the flight-recorder dumps of all ranks on this page.");
-    return [{ title: `diagnose ${counted(dumps.length, "dump")}`, body: { action, target: dumps.map(sendable) } }];
-  }
-  const shared = { action, ...options, topology: topology || null };
-  for (const name of SEVERAL) if (name in shared) shared[name] = shared[name].split(";").filter((part) => part.trim());
-  for (const role of ["topology", "counts"]) {
-    if (role in service.schemas[labelOf(action)].properties) for (const file of filesOf(role)) shared[role] = sendable(file);
-  }
-  const unnamed = targets.find((file) => file.collective === "");
+/** The `collective` of a request for these targets, which one request gives to them all. */
+function claimOf(targets) {
+  const unnamed = targets.find(({ collective }) => collective === "");
   if (unnamed) {
     [...$("files").querySelectorAll("input")].find((field) => !field.value.trim()).focus();
     throw new Error(
@@ -88,11 +88,40 @@ function requests() {
       `With “${NO_COLLECTIVE}”, its results are not checked.`
     );
   }
-  const claim = (file) => (file?.collective && file.collective !== NO_COLLECTIVE ? { collective: file.collective } : {});
-  const job = (name, target, file) => ({ title: `${action} ${name}`, body: { ...shared, target, ...claim(file) } });
-  if (action === "sweep") {
-    const names = targets.length ? targets.map((file) => file.name) : [target, ...rivals];
-    return [job(names.join(", "), targets.length ? targets.map(sendable) : names, targets.find((file) => file.collective))];
+  const [collective, ...others] = new Set(targets.map((target) => target.collective));
+  if (others.length) throw new Error("A sweep compares HCCL logs only with logs of the same collective.");
+  return collective && collective !== NO_COLLECTIVE ? { collective } : {};
+}
+
+/** What all requests of the form have in common, and that in words. */
+async function settings({ action, topology, options }) {
+  const several = (text) => text.split(";").map((part) => part.trim()).filter(Boolean);
+  const body = { action, ...options, topology: topology || null }, names = { topology };
+  for (const name of SEVERAL) if (name in body) body[name] = several(body[name]);
+  if (action === "sweep" && topology.includes(";")) body.topology = several(topology);
+  for (const input of inputs.filter(({ role }) => role !== "target" && role in service.schemas[labelOf(action)].properties)) {
+    [body[input.role], names[input.role]] = [await sendable(input), input.name];
   }
-  return targets.length ? targets.map((file) => job(file.name, sendable(file), file)) : [job(target, target)];
+  const chosen = inWords(names.counts ? { ...options, counts: names.counts } : options);
+  return [body, (names.topology && ` on ${names.topology}`) + (chosen && ` (${chosen})`)];
+}
+
+/** A `title` and a `body` for each job that this state of the form asks for. */
+async function requests(form) {
+  const { action, target, rivals } = form, files = inputsOf("target");
+  if (action === "diagnose") {
+    const [dumps] = inputsOf("dump");
+    if (!dumps) throw new Error("Drop the flight-recorder dumps of all ranks on this page.");
+    return [{ title: `diagnose ${dumps.name}`, body: { action, target: await sendable(dumps) } }];
+  }
+  if (action === "synth" && files.length) throw new Error("A schedule is made for a collective, not a file. Remove the file.");
+  const [shared, words] = await settings(form);
+  const job = (name, target, own = []) => ({ title: `${action} ${name}${words}`, body: { ...shared, target, ...claimOf(own) } });
+  if (action === "sweep") {
+    const names = files.length ? rivals : [target, ...rivals];
+    const title = [...files.map(({ name }) => name), ...names].join(", ");
+    return [job(title, [...(await Promise.all(files.map(sendable))), ...names], files)];
+  }
+  if (!files.length) return [job(target, target)];
+  return Promise.all(files.map(async (file) => job(file.name, await sendable(file), [file])));
 }

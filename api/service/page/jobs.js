@@ -13,21 +13,39 @@ function verdictOf({ action, result }) {
     return held ? ["No findings", "good"] : ["No hang or race; its results were not checked", ""];
   }
   if (action === "synth") return ["Found a schedule, and checked it", "good"];
+  if (action === "sweep") {
+    const winners = [...new Set(result.winners.map((row) => row.target))];
+    const contested = new Set(result.rows.map((row) => row.target)).size > 1;
+    return [contested ? `Fastest${winners.length > 1 ? ", each somewhere" : ""}: ${winners.join(", ")}` : "Timed", ""];
+  }
   const words = {
-    run: "Ran one order without a fault; only a check covers the others",
-    stress: "No fault in the orders that were tried; only a check covers them all",
+    run: "Ran one order with no findings; only a check covers the others",
+    stress: "No findings in the runs that were tried; only a check covers every order",
     diagnose: "These dumps show no hang",
   };
   return [words[action] ?? "Done", ""];
 }
 
+/** The jobs on the page. */
+let cards = [];
+
+/** Of many jobs, a red one could be out of view. */
+function showTally() {
+  const current = cards.filter((card) => !card.earlier), finished = current.filter((card) => !card.waiting);
+  const bad = finished.filter((card) => card.mood === "bad").length;
+  const textContent = `${finished.length} of ${current.length} jobs have ended; ${bad} with findings or an error`;
+  Object.assign($("tally"), { textContent, className: bad ? "bad" : "", hidden: current.length < 2 });
+}
+
 class JobCard {
-  constructor(title, id = null) {
-    Object.assign(this, { title, id, waiting: true, element: $("job").content.firstElementChild.cloneNode(true) });
+  /** An `earlier` job is for a state of the form that has since changed. */
+  constructor({ title, id = null, earlier = false }) {
+    const element = $("job").content.firstElementChild.cloneNode(true);
+    Object.assign(this, { title, id, earlier, element, waiting: true, mood: "" });
     this.part(".title").textContent = title;
     this.part(".cancel").onclick = reporting(() => this.cancel());
-    this.part(".save-report").onclick = () => save(this.report, "report.html");
-    this.part(".save-trace").onclick = reporting(async () => save(await this.fetched("trace"), "trace.json"));
+    this.part(".save-report").onclick = reporting(({ target }) => this.download(target, "report", "report.html"));
+    this.part(".save-trace").onclick = reporting(({ target }) => this.download(target, "trace", "trace.json"));
     this.say(id ? "Opening" : "Sending");
     $("jobs").append(this.element);
   }
@@ -37,7 +55,17 @@ class JobCard {
   }
 
   say(text, mood = "") {
-    Object.assign(this.part(".status"), { textContent: text, className: `status ${mood}` });
+    this.mood = this.earlier && mood === "good" ? "" : mood;
+    const textContent = this.earlier ? `Earlier job: ${text}` : text, status = this.part(".status");
+    // A screen reader would repeat a status that is set again.
+    if (status.textContent !== textContent) Object.assign(status, { textContent, className: `status ${this.mood}` });
+    showTally();
+  }
+
+  /** A trace takes as long as its run did. */
+  async download(button, product, name) {
+    button.disabled = true;
+    save(await this.fetched(product).finally(() => { button.disabled = false; }), name);
   }
 
   async fetched(product) {
@@ -63,7 +91,6 @@ class JobCard {
     const path = WITH_REPORT.includes(body.action) ? "jobs?report" : "jobs";
     try {
       this.id = (await callForJson(path, { method: "POST", body: JSON.stringify(body) })).id;
-      if (!this.element.isConnected) await this.cancel();
     } catch (error) {
       this.fail(error.message);
     }
@@ -86,29 +113,35 @@ class JobCard {
     this.part(".cancel").hidden = this.part("progress").hidden = !this.waiting;
     if (job.progress) Object.assign(this.part("progress"), { max: job.progress.total, value: job.progress.done });
     if (job.state === "failed") return this.say(`Failed: ${forThePage(job.error)}`, "bad");
-    if (job.state !== "done") return this.say(labelOf(job.state));
-    const [verdict, mood] = verdictOf(job);
-    this.say(verdict, mood);
+    if (job.state !== "done") return this.say(labelOf(job.state) + (job.error ? `: ${job.error}` : ""));
+    this.say(...verdictOf(job));
     Object.assign(this.part("pre"), { hidden: false, textContent: job.text });
     this.part(".save-trace").hidden = job.action !== "run";
     this.part(".save-schedule").hidden = job.action !== "synth";
     this.part(".save-schedule").onclick = () =>
       save(new Blob([job.result.text], { type: "application/json" }), `${job.result.collective}.json`);
-    if (WITH_REPORT.includes(job.action)) {
-      await this.showReport().catch((error) => this.say(`${verdict}. There is no report: ${error.message}`, mood));
-    }
+    if (WITH_REPORT.includes(job.action)) this.offerReport();
+  }
+
+  /** Of several jobs, all verdicts must be in view, so each report is fetched only when it is opened. */
+  offerReport() {
+    const text = this.part("pre"), details = make("details");
+    const alone = !this.earlier && cards.every((card) => card === this || card.earlier);
+    details.append(make("summary", { textContent: "Report", hidden: alone }));
+    text.replaceWith(details);
+    const show = () => this.showReport(details, alone).catch((error) => {
+      details.append(make("p", { className: "bad", textContent: `There is no report: ${error.message}` }), text);
+    });
+    details.addEventListener("toggle", show, { once: true });
+    details.open = alone;
+    this.part(".save-report").hidden = false;
   }
 
   /** In a new frame each time: a frame that changes its page would leave a step in the browser's history. */
-  async showReport() {
-    this.report = await this.fetched("report");
-    const frame = make("iframe", { title: "Report", src: URL.createObjectURL(this.report) });
+  async showReport(details, alone) {
+    const frame = make("iframe", { title: "Report", src: URL.createObjectURL(await this.fetched("report")) });
     frame.sandbox = "allow-scripts allow-downloads";
-    // Of several jobs, all verdicts must be in view, so each report opens on request.
-    const details = make("details", { open: $("jobs").childElementCount === 1 });
-    details.append(make("summary", { textContent: "Report", hidden: details.open }), frame);
-    this.part("pre").replaceWith(details);
-    this.part(".save-report").hidden = false;
-    if (details.open && frame.getBoundingClientRect().top > innerHeight / 2) this.element.scrollIntoView();
+    details.append(frame);
+    if (alone && frame.getBoundingClientRect().top > innerHeight / 2) this.element.scrollIntoView();
   }
 }
