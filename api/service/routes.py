@@ -124,7 +124,7 @@ class _Calls:
 
     async def _find(self, request: Request) -> Job:
         if (job := await self._queue.find(request.path_params["id"])) is None:
-            raise HTTPException(404, "there is no such job; old jobs make room for new ones, and a crash loses unfinished ones")
+            raise HTTPException(404, "there is no such job; the oldest are dropped, and a crash loses unfinished ones")
         return job
 
 

@@ -188,8 +188,8 @@ def test_a_log_needs_its_collective_which_the_next_file_does_not_get(page):
     drop(page, {"copy.txt.gz": gzip.compress(COPY_LOG.encode())})
     expect(page.get_by_role("alert")).to_contain_text("Give its collective")
     expect(status(page)).to_have_count(0)
-    for collective, verdict in (("none", "results were not checked"), ("all_reduce", "1 finding")):
-        page.locator("#files input").fill(collective)
+    for claim, verdict in (("none", "results were not checked"), ("all_reduce", "1 finding")):
+        page.locator("#files input").fill(claim)
         press(page, "Start")
         expect(status(page)).to_contain_text(verdict)
     drop(page, {"clean.xml": SWAP_XML})
