@@ -34,6 +34,8 @@ class EventOrder:
         #: For each wait: the tasks that it follows, and the resets that ran just before and just after it.
         self._follows: dict[int, list[int]] = {}
         self._between: dict[int, list[int]] = {}
+        #: The edges to the waits for events that are recorded once and never reset, which are in none of those.
+        self._sure_edges: Ints = np.empty((2, 0), np.int32)
         self._queries = 0
         self._candidates: dict[int, Candidates] = {}
         if execution.table.has_events:
@@ -42,7 +44,7 @@ class EventOrder:
     def _read(self) -> None:
         execution, rows = self._execution, self._execution.rows
         order = completed(execution, execution.order, ON_EVENT)
-        order = order[execution.steps["marks"][order] & Mark.DROP == 0]
+        order = self._without_one_shots(order[execution.steps["marks"][order] & Mark.DROP == 0])
         completer, last_reset, waits = dict[int, int](), dict[int, int](), dict[int, list[int]]()
         for task, kind, event in zip(
             order.tolist(), rows["kind"][order].tolist(), rows["ref"][order].tolist(), strict=True
@@ -61,9 +63,22 @@ class EventOrder:
                 for wait in waits.pop(event, ()):
                     self._between[wait][1] = task
 
+    def _without_one_shots(self, order: Ints) -> Ints:
+        """A program's calls make two such events each, so millions of them are dealt with here at once."""
+        rows, positions = self._execution.rows, self._execution.steps["position"]
+        kinds, events, count = rows["kind"][order], rows["ref"][order], len(self._execution.table.signals)
+        is_wait, is_record, records = kinds == Kind.EVENT_WAIT, kinds == Kind.EVENT_RECORD, np.full(count, NONE)
+        records[events[is_record]] = order[is_record]
+        is_one_shot = ((np.bincount(events[~is_wait], minlength=count) == 1) & (records != NONE))[events]
+        edges = np.array((records[events[is_one_shot & is_wait]], order[is_one_shot & is_wait]))
+        self._sure_edges = edges[:, positions[edges[0]] < positions[edges[1]]]
+        others: Ints = order[~is_one_shot]
+        return others
+
     @property
     def edges(self) -> Ints:
-        return np.array([(task, wait) for wait, tasks in self._follows.items() for task in tasks]).reshape(-1, 2).T
+        edges = np.array([(task, wait) for wait, tasks in self._follows.items() for task in tasks], np.int64)
+        return np.hstack((self._sure_edges, edges.reshape(-1, 2).T))
 
     def confirm(self, graph: Graph) -> bool:
         """Whether every edge holds. If not, some have been weakened."""
