@@ -76,6 +76,8 @@ class CompileCache:
         """A file that is cut short, or that two processes write at once, fails its checksum and is made again."""
         with contextlib.suppress(Exception):
             if not compiled.library.has_dynamic_globals:  # those are addresses in this process
-                pickled = numba.core.serialize.dumps(compiled._reduce())
+                # Loading an environment imports its module: for some, SciPy. Only their constants are ever read.
+                *parts, environments = compiled._reduce()
+                pickled = numba.core.serialize.dumps((*parts, [each for each in environments if each.consts]))
                 self.cache_path.mkdir(parents=True, exist_ok=True)
                 self._file(signature, compiled.codegen).write_bytes(hashlib.sha256(pickled).digest() + pickled)
