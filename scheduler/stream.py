@@ -15,7 +15,7 @@ from .runtime import Runtime
 from .table.handles import Buffer, Event, Notify
 from .table.host_memory import HostBuffer, host_side
 from .table.kinds import Kind, Option
-from .table.operands import check_local, check_move, compute_ps, delay_ps, typed_values
+from .table.operands import check_local, check_move, compute_ps, delay_ps, operand_touches, typed_values
 from .table.puts import note_switch
 from .table.rows import PS_PER_US, Mode, pack_row
 from .table.table import Action
@@ -101,12 +101,10 @@ class Stream(GpuCalls):
         self.move(self.table.here(3), kind, dst, src, self.op, 0)
 
     def queue_action(self, site: int, kind: Kind, action: Action, **fields: int) -> int:
-        check_local(kind, self.rank, action.reads + action.writes)
-        for buffers, mode in ((action.reads, Mode.READ), (action.writes, Mode.WRITE)):
-            for buffer in buffers:
-                self.table.touch(buffer, mode)
-        self.table.actions.append(action)
-        return self.queue(site, kind, ref=len(self.table.actions) - 1, **fields)
+        touches, _ = operand_touches(kind, self.rank, action.reads, action.writes)
+        task = self.queue(site, kind, ref=self.table.add_action(action), **fields)
+        self.table.add_touches(touches)
+        return task
 
     # Notifies and events
 
@@ -179,24 +177,24 @@ class Stream(GpuCalls):
         With data, `function` is called with one NumPy array for each of `reads`, then each of `writes`.
         `size_bytes` is the size of those buffers unless given.
         """
-        table, rank, actions = self.table, self.rank, self.table.actions
+        table = self.table
         reads = (reads,) if isinstance(reads, Buffer) else tuple(reads)
         writes = (writes,) if isinstance(writes, Buffer) else tuple(writes)
+        touches, touched_bytes = operand_touches(_COMPUTE, self.rank, reads, writes)
+        size_bytes = touched_bytes if size_bytes is None else size_bytes
         cores = table.device.cores if cores is None else cores
         try:
-            reads, read_bytes, read_touches = table.read_lists[rank, reads]
-            writes, written_bytes, write_touches = table.written_lists[rank, writes]
-            work_ps = table.compute_ps(flops, read_bytes + written_bytes if size_bytes is None else size_bytes, cores)
-        except TypeError:  # something is not even a buffer or a number
-            check_local(Kind.COMPUTE, rank, reads + writes)
-            size_bytes = read_bytes + written_bytes if size_bytes is None else size_bytes
+            work_ps = table.compute_ps(flops, size_bytes, cores)
+        except TypeError:  # something is not even a number
             work_ps = compute_ps(table.device, flops, size_bytes, cores)
+        site, name = table.here(), str(name or getattr(function, "__name__", "compute"))
         options = Option.CALLS_HOST if function and self.cluster.memory else 0
-        row = pack_row(_COMPUTE, options, 0, 0, self.id, table.here(), len(actions), cores, 0, work_ps)
-        name = sys.intern(str(name or getattr(function, "__name__", "compute")))
-        actions.append(Action(name, reads, writes, function))
-        table.tail += row
-        table.add_touches(read_touches + write_touches)
+        if table.folded and not function:  # only an export would need its reads, and that never folds
+            action = table.shared_action(name, writes)
+        else:
+            action = table.add_action(Action(sys.intern(name), reads, writes, function))
+        table.tail += pack_row(_COMPUTE, options, 0, 0, self.id, site, action, cores, 0, work_ps)
+        table.add_touches(touches)
 
     # Control
 

@@ -36,6 +36,8 @@ class Terms(msgspec.Struct, frozen=True):
         return Arguments(self.operation, self.count, self.type, self.reduction, self.root, algorithm, parameters)
 
     def agree(self, other: "Terms") -> bool:
+        if self is other:
+            return True
         # Parameters may hold arrays, which `==` does not take.
         return (not self.parameters and not other.parameters and self == other) or not self.differences(other)
 
@@ -83,6 +85,8 @@ class IssuedCall(msgspec.Struct, eq=False):
     done: Event
     #: Whether its tasks were queued when it was issued, as a folded call's can be.
     is_early: bool = False
+    #: Where the rows that its group's streams have been given for it start.
+    first_task: int = NONE
 
 
 class Work:

@@ -8,7 +8,7 @@ from ..algorithms import algorithm_named
 from ..executor.executor import Executor
 
 #: Shared by millions of calls, none of which changes it.
-_NO_PARAMETERS: dict[str, Any] = {}
+NO_PARAMETERS: dict[str, Any] = {}
 
 
 def require_serves(executor: Executor, collective: str, ranks: int) -> None:
@@ -30,7 +30,7 @@ def algorithm_for(
     if algorithm is None:
         if params:
             raise UsageError("params are for an algorithm; name one with algorithm=")
-        return None, _NO_PARAMETERS
+        return None, NO_PARAMETERS
     if isinstance(algorithm, str):
         name = algorithm.strip().lower().replace("-", "_").removeprefix(f"{collective}/")
         if name == "auto":

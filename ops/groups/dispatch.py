@@ -58,13 +58,6 @@ class Part(msgspec.Struct):
     issued: IssuedCall
 
 
-class Span(msgspec.Struct):
-    """The rows that a group's streams have been given for a call start at `first_task`."""
-
-    first_task: int
-    issued: IssuedCall
-
-
 def add_to_order(order: list[PendingCollective], pending: PendingCollective) -> None:
     if order and order[-1].communicator is not pending.communicator:
         order[-1].is_at_turn = pending.is_at_turn = True
@@ -91,8 +84,8 @@ class Dispatcher:
         self.run = self._launcher.runs
         for communicator in self.communicators.values():
             communicator.forget()
-        #: For each queuer.
-        self.spans: dict[int, list[Span]] = {}
+        #: For each queuer, the calls whose tasks it has queued.
+        self.queued = collections.defaultdict[int, list[IssuedCall]](list)
         #: The hosts of the groups' streams whose algorithm raised.
         self.failures: dict[GroupStreams, Host] = {}
         #: What tells a program's allocation from the others on its rank, and is the same on every rank; by region.
@@ -152,7 +145,7 @@ class Dispatcher:
         if stream and stream is not main:
             for communicator, member, _ in batch:
                 communicator.streams[member].last_work.require_events()
-        work = Work(main, [self._arrive(site, stream or main, *each).done for each in batch])
+        work = Work(main, tuple([self._arrive(site, stream or main, *each).done for each in batch]))
         if stream:
             work.join(site, stream)
         if stream and stream is not main:
@@ -209,9 +202,10 @@ class Dispatcher:
 
     def _queue_folded(self, streams: GroupStreams, folded: FoldedCollective, member: int, issued: IssuedCall) -> None:
         table, stream, site = self._cluster.table, streams.main.id, issued.site
-        self.spans.setdefault(streams.queuer, []).append(Span(len(table), issued))
+        issued.first_task = len(table)
+        self.queued[streams.queuer].append(issued)
         # The happens-before graph orders a folded call by the tasks at its two ends, so for a check those touch.
-        touches = touches_of(issued.call)
+        touches = touches_of(issued.call, issued.rank)
         at_ends, within = (touches, ()) if self.folder and self.folder.is_thorough else ((), touches)
         table.tail += pack_signal(_EVENT_WAIT, stream, site, issued.may_start.id, NONE)
         table.add_touches(at_ends)
@@ -269,7 +263,8 @@ class Dispatcher:
         self, streams: GroupStreams, launch: CollectiveLaunch, algorithm: Executor, member: int, issued: IssuedCall
     ) -> None:
         main, table = streams.main, self._cluster.table
-        self.spans.setdefault(streams.queuer, []).append(Span(len(table), issued))
+        issued.first_task = len(table)
+        self.queued[streams.queuer].append(issued)
         main.queue(issued.site, Kind.EVENT_WAIT, ref=issued.may_start.id, amount=NONE)
         try:
             await launch.queue(member, algorithm, site=issued.site)

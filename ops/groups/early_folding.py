@@ -4,8 +4,8 @@ import enum
 from collections.abc import Hashable
 
 from ...devices.errors import UsageError
-from ...scheduler.table.operand_lists import packed_touches
-from ...scheduler.table.rows import Mode
+from ...scheduler.table.kinds import Kind
+from ...scheduler.table.operands import operand_touches
 from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.table import TaskTable
 from ..algorithms.selector import usual_algorithm
@@ -40,7 +40,7 @@ class EarlyFolding:
         if terms.operation not in FOLDABLE or terms.parameters:
             return None
         arrangement = self.arrangement(pending.communicator, member, call)
-        manner = arrangement, terms.algorithm
+        manner = (arrangement, terms.algorithm) if terms.algorithm else arrangement
         pending.manner = pending.manner or manner
         if pending.terms and not terms.agree(pending.terms):
             return None
@@ -85,9 +85,7 @@ class EarlyFolding:
         return self._folder.fold(job, communicator.streams[0].main.id)
 
 
-def touches_of(call: Call) -> tuple[bytes, ...]:
+def touches_of(call: Call, rank: int) -> list[bytes]:
     """What a folded call uses for as long as it runs."""
-    written = () if call.output is None else packed_touches((call.output,), Mode.WRITE)
-    if call.input is None or call.input is call.output:
-        return written
-    return packed_touches((call.input,), Mode.READ) + written
+    reads = () if call.input is None or call.input is call.output else (call.input,)
+    return operand_touches(Kind.FOLDED, rank, reads, () if call.output is None else (call.output,))[0]

@@ -2,9 +2,10 @@
 
 import copy
 import functools
-import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
+
+import msgspec
 
 from ...devices.elements import reduction_name
 from ...devices.errors import UsageError, unknown
@@ -13,16 +14,15 @@ from ...scheduler.table.handles import Buffer, spell
 from ..executor.executor import Executor
 from ..executor.repeats import remember
 from ..executor.resources import Resources
-from .buffers import require_buffer, require_fit
+from .buffers import Side, block_of, require_buffer, require_fit
 from .calls import Call, Terms, Work, require_own_stream
-from .choosing import algorithm_for
+from .choosing import NO_PARAMETERS, algorithm_for
 from .communicator import Communicator
 from .dispatch import Addressed, Dispatcher
 from .inline import InlineCall
 from .members import member_number, require_tag, title_of
 
 Counts = Sequence[int]
-_Side = tuple[Any, int] | None
 #: Parameters can change in place, so a call that has any is checked each time.
 _REUSABLE = {"algorithm", "stream"}
 
@@ -37,6 +37,12 @@ class How(TypedDict, total=False):
     #: The operation follows what this stream holds, and what is queued there later follows the operation.
     #: Unless given, it follows what the main stream holds, and runs beside what is queued there later.
     stream: Stream | None
+
+
+@functools.lru_cache(1024)
+def _usual_terms(operation: str, count: int | None, dtype: str, op: str | None, root: int | None) -> Terms:
+    """Of a call that leaves the algorithm to the machine. Millions of calls share a few."""
+    return Terms(operation, count, dtype, None if op is None else reduction_name(op), root, None, NO_PARAMETERS)
 
 
 class Group:
@@ -162,17 +168,18 @@ class Group:
     def _terms(
         self, how: How, operation: str, count: int | None, dtype: str, op: str | None, root: int | None
     ) -> Terms:
+        if not how and (op is None or type(op) is str):
+            return _usual_terms(operation, count, dtype, op, root)
         for name in how.keys() - How.__optional_keys__:
             raise unknown(f"argument of {operation}", name, sorted(How.__optional_keys__))
         size = 2 if operation == "send_recv" else self.size
         algorithm, params = algorithm_for(operation, how.get("algorithm"), how.get("params"), size)
-        reduction = None if op is None else reduction_name(op)
-        return Terms(operation, count, dtype, reduction, root, algorithm, params)
+        usual = _usual_terms.__wrapped__(operation, count, dtype, op, root)
+        return msgspec.structs.replace(usual, algorithm=algorithm, parameters=params)
 
     def _even(
-        self, name: str, how: How, input: _Side, output: _Side, *, op: str | None = None, root: int | None = None
+        self, name: str, how: How, input: Side, output: Side, *, op: str | None = None, root: int | None = None
     ) -> Work:
-        """Each side that this member has is a buffer, and how many times the operation's count it holds."""
         # A training loop makes the same few calls again and again. Each is checked once, and then is the same object.
         key: tuple[object, ...] = name, input, output, op, root, type(root), how.get("algorithm")
         try:
@@ -197,21 +204,9 @@ class Group:
         self._inline_calls[call] = inline
         return inline
 
-    def _even_call(self, name: str, how: How, input: _Side, output: _Side, op: str | None, root: int | None) -> Call:
+    def _even_call(self, name: str, how: How, input: Side, output: Side, op: str | None, root: int | None) -> Call:
         root = None if root is None else member_number("root", root, self.ranks, self._title)
-        sides = {
-            what: (require_buffer(f"the {what} of {name}", side[0], self._main), side[1])
-            for what, side in (("input", input), ("output", output))
-            if side
-        }
-        count, dtype = None, "fp32"
-        if sides:
-            small, blocks = min(sides.values(), key=operator.itemgetter(1))
-            if len(small) % blocks:
-                raise UsageError(f"{name} needs {blocks} equal blocks, but {small} has {len(small)} elements")
-            count, dtype = len(small) // blocks, small.dtype
-            for what, (buffer, blocks) in sides.items():
-                require_fit(f"the {what} of {name}", buffer, count * blocks, small.element)
+        count, dtype = block_of(name, input, output, self._main)
         terms = self._terms(how, name, count, dtype, op, root)
         return Call(name=name, terms=terms, input=input and input[0], output=output and output[0])
 

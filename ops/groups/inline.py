@@ -34,7 +34,7 @@ class InlineCall:
         self.main, self.works, self.streams = main, works, communicator.streams[member]
         #: The same object for all calls that have these terms and this buffer, on whichever member.
         self.signature = dispatcher.signature(communicator, member, call)
-        self.touches = touches_of(call)
+        self.touches = touches_of(call, main.rank)
         self.order = dispatcher.orders[main.rank]
         #: Each time that it has been queued inline: the collective, and the task.
         self.collectives: list[PendingCollective] = []

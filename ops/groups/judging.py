@@ -72,7 +72,7 @@ def _call_of(dispatcher: Dispatcher, execution: Execution, ref: TaskRef) -> Issu
     for stream, queuer in table.stream_queuers.items():
         if table.stream_ranks[stream] == ref.rank and table.stream_name(stream) == ref.stream:
             task = np.flatnonzero((execution.rows["stream"] == stream) & (execution.steps["index"] == ref.index))
-            spans = dispatcher.spans.get(queuer, [])
-            if len(task) and (place := bisect.bisect_right(spans, int(task[0]), key=lambda span: span.first_task)):
-                return spans[place - 1].issued
+            calls = dispatcher.queued[queuer]
+            if len(task) and (place := bisect.bisect_right(calls, int(task[0]), key=lambda call: call.first_task)):
+                return calls[place - 1]
     return None

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,11 +14,14 @@ from ...devices.machine import Device
 from .flag_values import Comparison
 from .handles import Buffer
 from .kinds import Kind, Option, is_local_move, is_read
-from .rows import PS_PER_US
+from .rows import PS_PER_US, Mode
 
 #: Of a flag task: a whole number, or a flag to take it from.
 Value = int | Buffer
 _MAX_DELAY_US = 1e12
+_READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
+#: A touch without its task.
+_pack_touch = struct.Struct("qqq").pack
 _CROSSING = {
     Kind.WRITE: "use read to take from a peer",
     Kind.WRITE_REDUCE: "use read_reduce to take from a peer",
@@ -38,6 +42,20 @@ def check_local(kind: Kind, rank: int, buffers: Iterable[Buffer]) -> None:
         if buffer.rank != rank:
             hint = _CROSSING.get(kind, "it must be in that rank's own memory")
             raise UsageError(f"{kind.word} on rank {rank} cannot use {buffer} there; {hint}")
+
+
+def operand_touches(kind: int, rank: int, reads: Iterable[Buffer], writes: Iterable[Buffer]) -> tuple[list[bytes], int]:
+    """As `TaskTable.add_touches` takes them, and their bytes in all. The buffers must be the rank's own."""
+    touches, total_bytes, mode = [], 0, _READ
+    for buffers in (reads, writes):
+        for buffer in buffers:
+            if type(buffer) is not Buffer or buffer.rank != rank:
+                check_local(Kind(kind), rank, [buffer])
+            if size_bytes := buffer.count * buffer.item_bytes:
+                touches.append(_pack_touch(buffer.address, size_bytes, mode))
+                total_bytes += size_bytes
+        mode = _WRITE
+    return touches, total_bytes
 
 
 def check_move(kind: Kind, rank: int, dst: Buffer, src: Buffer) -> None:

@@ -23,7 +23,6 @@ from .expectation import Expectation
 from .gpu_state import GpuCall, PacketFlag, PutQueue
 from .handles import Buffer, Event, Flag, Mailbox, Notify, Region
 from .kinds import Kind, is_signal
-from .operand_lists import OperandLists
 from .operands import compute_ps
 from .records import Ints
 from .rows import ROW, TOUCH, Mode, Rows, Touches
@@ -41,6 +40,7 @@ _TRACK = 2**23 - 1
 
 _ROW_BYTES = ROW.itemsize
 _WORTH_STOWING = 100_000
+_MOST_SHARED_ACTIONS = 1024
 #: Small batches gather in the tail, which stays in the processor's cache up to about this size.
 _LONGEST_TAIL_BYTES = 2**17
 _pack_task = struct.Struct("q").pack
@@ -111,6 +111,7 @@ class TaskTable:
         self.actions: list[Action] = []
         #: How many of the actions templates may refer to, so that `keep_only` must leave them.
         self.pinned_actions = 0
+        self._shared_actions: dict[tuple[str, tuple[Buffer, ...]], int] = {}
         self.launches: list[Launch] = []
         self.host_waits: list[HostWait] = []
         self.flags: dict[int, Flag] = {}
@@ -135,7 +136,6 @@ class TaskTable:
         #: The frame that queued last, and the site of its first instruction.
         self._frame: FrameType | None = None
         self._frame_site = 0
-        self.read_lists, self.written_lists = OperandLists(Mode.READ), OperandLists(Mode.WRITE)
         device = self.device = topology.machine.device
         self.compute_ps = functools.lru_cache(maxsize=1024, typed=True)(functools.partial(compute_ps, device))
         self._streams_left = [device.max_streams or MAX_STREAMS] * topology.size
@@ -199,12 +199,25 @@ class TaskTable:
             raise too_many_tasks(len(self))
         return self._frame_site + frame.f_lasti
 
+    def add_action(self, action: Action) -> int:
+        self.actions.append(action)
+        return len(self.actions) - 1
+
+    def shared_action(self, name: str, writes: tuple[Buffer, ...]) -> int:
+        """One action for all the recent tasks that need nothing else of it."""
+        action = self._shared_actions.get(key := (name, writes))
+        if action is None:
+            if len(self._shared_actions) == _MOST_SHARED_ACTIONS:
+                self._shared_actions.clear()
+            action = self._shared_actions[key] = self.add_action(Action(sys.intern(name), (), writes))
+        return action
+
     def touch(self, buffer: Buffer, mode: Mode) -> None:
         """Note that the next task to be queued touches `buffer`."""
         if buffer.count:
             self._touches.fromlist([len(self), buffer.address, buffer.count * buffer.item_bytes, mode])
 
-    def add_touches(self, touches: tuple[bytes, ...]) -> None:
+    def add_touches(self, touches: Sequence[bytes]) -> None:
         """Note what the last task touches. Each is packed, and lacks only its task."""
         if touches:
             task = _pack_task(self._stored_count + len(self.tail) // _ROW_BYTES - 1)
@@ -238,7 +251,7 @@ class TaskTable:
         """Drop all other rows, and all launches, touches, actions and host waits. Returns a copy that has them."""
         rows, past = self.rows[tasks], copy.copy(self)
         rows["kind"][~is_signal(rows["kind"])] = Kind.SYNCHRONIZE  # what they referred to may be gone
-        self.actions = self.actions[: self.pinned_actions]
+        self.actions, self._shared_actions = self.actions[: self.pinned_actions], {}
         self.launches, self.host_waits, self._touches = [], [], array.array("q")
         self.gpu_calls, self.packet_flags = {}, {}
         self._stored, self._stored_count = np.empty(0, ROW), 0
