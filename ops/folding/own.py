@@ -11,8 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from ...checks.happens_before import happens_before
-from ...checks.order.barriers import early_exit
 from ...devices.errors import UsageError
 from ...scheduler.table.kinds import is_on_notify
 from ...scheduler.table.rows import Rows
@@ -24,6 +22,8 @@ from .specimen import Job, Specimen, Unfoldable
 _OWN_PACKAGE = __name__.partition(".")[0]
 #: Each pair of them is judged.
 _MOST_SIGNALLINGS = 8
+#: Input, output and scratch.
+_LENT_BUFFERS = 3
 _CHANGED_BY_PROGRAM = "the program changes Python state that it can read"
 
 
@@ -89,16 +89,15 @@ class OwnAlgorithm:
             raise Unfoldable("it keeps Python state from one launch to the next")
 
     def _judged(self, specimen: Specimen, job: Job, rows: Rows, digest: bytes) -> Plan:
+        # Each output of the other collectives has data from every input. A send needs a move between both launches'
+        # own buffers, or else the sender could leave the data somewhere and end before the receiver has begun.
+        if job.collective.name == "send_recv" and len(specimen.cluster.table.regions) > _LENT_BUFFERS * job.size:
+            raise Unfoldable("it sends through memory of its own")
         if _queued(specimen, job, 1)[1] != digest:
             raise Unfoldable("its second launch queues other tasks than its first")
         if specimen.launcher.usage.asked:
             raise Unfoldable("it branches with rank.either")
         deterministic = specimen.judge()
-        # In the other collectives each output holds data from every input, so the check has proved this already.
-        if job.collective.name == "send_recv":
-            execution = specimen.execute()
-            if early_exit(execution, happens_before(execution)[0], list(execution.launches[: job.size])):
-                raise Unfoldable("its sender can end before its receiver has begun")
         self.notes |= dict.fromkeys(specimen.launcher.notes)
         return Plan(specimen.schedule(rows), job.size, deterministic)
 

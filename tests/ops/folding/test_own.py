@@ -193,3 +193,26 @@ def test_an_imported_file_is_folded_with_nothing_assumed(tmp_path, format, topol
     assert folded.ok and folded.folded and folded.time_us == pytest.approx(full.time_us, rel=0.002)
     assert folded.coverage == full.coverage
     assert folded_like_full(lambda: calling(algorithm, topology)).folded
+
+
+@pytest.mark.parametrize("staged", [False, True])
+def test_a_send_is_folded_unless_it_has_memory_of_its_own(staged):
+    @rankloom.executor("send_recv")
+    async def send(rank):
+        sender, receiver = rank.peer(0), rank.peer(1)
+        if rank.id == sender.id:
+            source = rank.alloc(rank.count) if staged else rank.scratch[: rank.count]
+            rank.main.local_copy(source, rank.input)
+            rank.channel(to=receiver, source=None).write(receiver.output, source)
+        else:
+            with rank.channel(to=None, source=sender):
+                pass
+
+    @rankloom.program(topology="flat:2", dtype="int32")
+    async def program(rank):
+        buffer, group = rank.alloc(64), rank.group()
+        rank.main.memset(buffer, 0)
+        (group.recv if rank.id else group.send)(buffer, 1 - rank.id, algorithm=send).wait()
+
+    result = folded_like_full(lambda: program, rankloom.run_sync)
+    assert result.ok and ("memory of its own" in why_in_full(result) if staged else result.folded)
