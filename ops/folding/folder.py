@@ -19,7 +19,7 @@ from ...scheduler.table.table import Action
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
 from .own import Neighbours, OwnAlgorithm
-from .plans import FEW_RANKS, Plan, estimate, is_too_large_to_judge, plan_from_sample, plan_in_full
+from .plans import FEW_RANKS, Plan, estimate, is_slow_to_time, is_too_large_to_judge, plan_from_sample, plan_in_full
 from .restrictions import Restrictions, StartOver
 from .specimen import BeyondDevice, Job, Unfoldable
 from .values import deliver
@@ -55,6 +55,8 @@ class Folded(msgspec.Struct, frozen=True):
         what = f"{counted(self.launches, 'launch')} of {self.algorithm} on {self.ranks:,} ranks, count {self.count:,}"
         judged = "once" if self.judged_ranks == self.ranks else f"on {self.judged_ranks} ranks only"
         timed = f"; time extrapolated from {', '.join(map(str, self.timed_ranks))} ranks" if self.timed_ranks else ""
+        if self.timed_ranks == (self.ranks,):
+            timed = "; time extrapolated from a part of its tasks"
         return f"{what}, judged in full {judged}{timed}"
 
 
@@ -147,9 +149,9 @@ class Folder:
     def _new_plan(self, job: Job, is_target: bool) -> Plan | None:
         if not job.executor.repeatable:
             return self._own_plan(job)
-        if is_too_large_to_judge(job):
-            cluster, is_alone = self._launcher.cluster, is_target and not self._seeded
-            timed = cluster.timeline.timed
+        cluster, is_alone = self._launcher.cluster, is_target and not self._seeded
+        timed = cluster.timeline.timed
+        if is_too_large_to_judge(job) or (timed and is_alone and is_slow_to_time(job)):
             return plan_from_sample(job, self._launches_judged, cluster.on_progress, timed=timed, is_alone=is_alone)
         launches = self._launcher.launches * self._launcher.stands_for
         is_slow = is_target and launches >= _MANY_LAUNCHES and launches * estimate(job).tasks > SLOW_TASKS

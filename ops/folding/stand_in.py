@@ -4,6 +4,7 @@ A *block* is a run of ranks of which the machine is just so many copies: a serve
 If all blocks do alike and meet only through ports, then two blocks that each play all the others keep the time of all.
 """
 
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ...devices.machine import Level
 from ...devices.topology import Topology
-from ...scheduler.table.kinds import Kind, has_peer, is_on_notify
+from ...scheduler.table.kinds import Kind, has_peer, is_on_notify, is_overhead
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import ROW, Rows
 from ...scheduler.table.schedule import Schedule
@@ -72,7 +73,8 @@ class Timer:
         return self._block is not None
 
     def time(self, schedule: Schedule) -> Timing:
-        """Until the last member ends."""
+        """Until the last member ends, without a protocol's overheads."""
+        schedule = _without_overheads(schedule)
         size = self._topology.size
         steps = len(schedule.rows) * (size // schedule.period)
         if self._block:
@@ -128,6 +130,13 @@ class Timer:
 def is_addressed(rows: Rows) -> np.ndarray:
     """Which rows of a schedule have a member in `ref`."""
     return has_peer(rows["kind"]) | is_on_notify(rows["kind"])
+
+
+def _without_overheads(schedule: Schedule) -> Schedule:
+    rows = schedule.rows.copy()
+    overheads = is_overhead(rows["kind"])
+    rows["kind"][overheads], rows["amount"][overheads] = Kind.SLEEP, 0
+    return dataclasses.replace(schedule, rows=rows)
 
 
 def _repeated(schedule: Schedule, block: int, size: int) -> Schedule:

@@ -1,26 +1,20 @@
-"""Each further rank of a ring or a mesh adds the same time, and so does each further pass through scratch.
+"""In a ring or a mesh, each further rank adds the same time. So a few small samples tell the time of a large one."""
 
-So a few small samples tell the time of a large collective.
-"""
-
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from ...devices.topology import Topology
-from ...scheduler.table.kinds import Kind, is_overhead
 from ...scheduler.table.records import Floats
-from ...scheduler.table.rows import NEVER_PS, ROW, Rows
+from ...scheduler.table.rows import Rows
 from ...scheduler.table.schedule import Schedule, Traffic
-from ..executor.split import aligned_down
+from .delay import Delay, costliest_overheads, figures_of, from_figures
 from .specimen import Job, Progress, Specimen, Unfoldable, require_within_device
 from .stand_in import Timer, block_size, is_addressed
-from .symmetry import Symmetric, by_rank_or_server, symmetric_schedule
+from .symmetry import symmetric_schedule
 from .traffic import grown_traffic, mesh_traffic, traffic_of
 
 #: The samples of a mesh have from so many ranks to so many.
@@ -30,20 +24,11 @@ _STRIDES = (4, 16, 64)
 #: In the samples of a mesh, a large super pod or leaf has so many servers.
 _FEW_SERVERS = (2, 3)
 #: By how much a sample may be off the line, as a share of what the samples differ by.
-_TOLERANCE = 0.005
-#: With fewer passes than these, their samples would save nothing.
-_MANY_PASSES = 6
-_OPERANDS = ("dst", "src", "amount")
-
-
-class Extrapolated(NamedTuple):
-    schedule: Schedule
-    #: The samples' numbers of ranks.
-    sizes: tuple[int, ...]
+TOLERANCE = 0.005
 
 
 class _Sample:
-    """The collective on a few ranks. A protocol's overheads are kept apart, since they do not grow in a line."""
+    """The collective on a few ranks."""
 
     def __init__(self, job: Job) -> None:
         self.job, specimen = job, Specimen(job, only_timed=True)
@@ -51,27 +36,26 @@ class _Sample:
         rows = specimen.queue(range(job.size))
         own = np.asarray(table.stream_ranks)[rows["stream"]] == job.ranks[0]
         self._needs = [float(own.sum()), len(table.stream_ranks) / job.size, len(table.signals) / job.size]
-        #: The START_UP and the AWAIT_HOST with the most to do, or none.
-        self.overheads = _costliest(rows[is_overhead(rows["kind"])])
+        self.overheads = costliest_overheads(rows)
         self.whole = specimen.schedule(rows)
 
     def figures(self, time_ps: int) -> list[float]:
-        """The time; one member's tasks, streams and notifies; and the overheads' operands."""
-        return [time_ps, *self._needs, *_operands(self.overheads)]
+        """The first member's tasks, a member's streams and notifies, and then a delay's figures."""
+        return [*self._needs, *figures_of(time_ps, self.overheads)]
 
     def ring(self, period: int) -> Schedule | None:
         """Its rows for a `period`, with peers counted from its first member: ahead, or behind if negative."""
         found = symmetric_schedule(self.job, self._specimen, period)
         if not found:
             return None
-        schedule = _without_overheads(found.largest)
+        schedule = found.largest
         peers = schedule.rows["ref"]
         peers[is_addressed(schedule.rows) & (peers >= self.job.size - max(period, self.job.size // 3))] -= self.job.size
         return schedule
 
 
-def extrapolated_in_ranks(job: Job, member_tasks: int | None, on_progress: Progress) -> Extrapolated | None:
-    """One delay for each member. None if the samples, or the `member_tasks` of a real member, are not on a line."""
+def extrapolated(job: Job, member_tasks: int | None, on_progress: Progress) -> Delay | None:
+    """None if the samples, or the `member_tasks` of a real member, are not on a line."""
     server = len(job.topology.servers[0]) if len(job.topology.servers) > 1 else 1
     ranks = max(6 * server, _FEWEST_RANKS)
     if ranks > min(_MOST_RANKS, job.size):
@@ -85,7 +69,7 @@ def extrapolated_in_ranks(job: Job, member_tasks: int | None, on_progress: Progr
     return None
 
 
-def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress) -> Extrapolated | None:
+def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress) -> Delay | None:
     """A short ring's rows fit any number of ranks. So they run on the real network, for the first of its steps."""
     timer = Timer(job.topology, on_progress)
     strides = _STRIDES[1:] if timer.is_regular else _STRIDES
@@ -108,7 +92,7 @@ def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress
     return None
 
 
-def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progress) -> Extrapolated | None:
+def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progress) -> Delay | None:
     """Every rank has all for its peers, so the samples run on small machines of the same build."""
     topology, machine = job.topology, job.topology.machine
     if block_size(topology) is None:
@@ -123,7 +107,7 @@ def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progre
         for small in _small_machines(topology, few, servers)[:: 2 if points else 1]:
             sample = _Sample(job._replace(topology=small).on_first(small.size))
             points.append([small.size, few] if is_shrunk else [small.size])
-            figures.append(sample.figures(Timer(small, on_progress).time(_without_overheads(sample.whole)).time_ps))
+            figures.append(sample.figures(Timer(small, on_progress).time(sample.whole).time_ps))
     if not (line := _line_through(points, figures)):
         return None
     real = line([job.size, servers] if is_shrunk else [job.size])
@@ -153,43 +137,13 @@ def _small_machines(topology: Topology, few: int, servers: int) -> list[Topology
     return [Topology(topology.name, machine, topology.places[:size]) for size in sizes]
 
 
-def extrapolated_in_passes(job: Job, member_tasks: int, timer: Timer) -> Extrapolated | None:
-    """From two counts that end in the same short pass."""
-    shape, item_bytes = job.shape, job.shape.element.size_bytes
-    room = aligned_down(job.scratch_bytes // item_bytes // job.size, item_bytes)
-    stride = room * job.size // job.collective.size_factor(job.size)
-    if not 0 < _MANY_PASSES * stride < shape.count:
-        return None
-    counts = [stride + (shape.count % stride or stride) + more for more in (0, stride)]
-    figures, sent = [], []
-    for count in counts:
-        sample = job._replace(shape=dataclasses.replace(shape, count=count))
-        specimen = Specimen(sample, only_timed=True)
-        tasks, found = len(specimen.queue([0])), by_rank_or_server(sample, specimen)
-        if not found:
-            return None
-        largest = _without_overheads(found.largest)
-        smallest = largest if found.smallest is found.largest else _without_overheads(found.smallest)
-        if not (timing := timer.time_alike(Symmetric(smallest, found.mean, largest))):
-            return None
-        overheads = _costliest(found.largest.rows[is_overhead(found.largest.rows["kind"])])
-        figures.append([timing.time_ps, tasks, 0, 0, *_operands(overheads)])
-        sent.append(traffic_of(found.mean))
-    further = (shape.count - counts[1]) / stride
-    early, late = np.array(figures, float)
-    if not (total := grown_traffic(sent[0], sent[1], further)):
-        return None
-    traffic = functools.partial(Traffic, *total)
-    return _delay(job, member_tasks, late + (late - early) * further, overheads, traffic, [timing.ranks])
-
-
 def _line_through(
     points: Sequence[Sequence[int]], figures: Sequence[Sequence[float]]
 ) -> Callable[[Sequence[float]], Floats] | None:
     """Each figure as a linear function of a point's coordinates. None if some figure is not one."""
     terms, values = np.column_stack((np.ones(len(points)), points)), np.array(figures, float)
     slopes = np.linalg.lstsq(terms, values - values[0], rcond=None)[0]
-    if (np.abs(values[0] + terms @ slopes - values) > _TOLERANCE / 6 * np.ptp(values, axis=0) + 1e-6).any():
+    if (np.abs(values[0] + terms @ slopes - values) > TOLERANCE / 6 * np.ptp(values, axis=0) + 1e-6).any():
         return None
     return lambda point: values[0] + np.array([1, *point]) @ slopes
 
@@ -201,34 +155,10 @@ def _delay(
     overheads: Rows,
     traffic: Callable[[], Traffic],
     sizes: Sequence[int],
-) -> Extrapolated | None:
+) -> Delay | None:
     """From `_Sample.figures` at the real size."""
-    time_ps, tasks, _, notifies, *operands = figures
+    tasks, _, notifies = figures[:3]
     require_within_device(job, "notifies", round(notifies), job.topology.machine.device.max_notifies)
-    # An algorithm may take more passes at its real size.
-    if time_ps > NEVER_PS / 2 or (member_tasks and abs(member_tasks - tasks) > _TOLERANCE * tasks):
+    if member_tasks and abs(member_tasks - tasks) > TOLERANCE * tasks:
         return None
-    for operand, values in zip(_OPERANDS, np.reshape(operands, (-1, len(_OPERANDS))).T, strict=True):
-        overheads[operand] = values.round()
-    return Extrapolated(Schedule.of_delay(round(time_ps), traffic, overheads), tuple(sizes))
-
-
-def _operands(overheads: Rows) -> list[int]:
-    return [int(row[operand]) for row in overheads for operand in _OPERANDS]
-
-
-def _costliest(overheads: Rows) -> Rows:
-    rows = np.zeros(0, ROW)
-    for kind in (Kind.START_UP, Kind.AWAIT_HOST):
-        if len(alike := overheads[overheads["kind"] == kind]):
-            rows = np.append(rows, alike[:1])
-            for operand in _OPERANDS:
-                rows[operand][-1] = alike[operand].max()
-    return rows
-
-
-def _without_overheads(schedule: Schedule) -> Schedule:
-    rows = schedule.rows.copy()
-    overheads = is_overhead(rows["kind"])
-    rows["kind"][overheads], rows["amount"][overheads] = Kind.SLEEP, 0
-    return dataclasses.replace(schedule, rows=rows)
+    return Delay(*from_figures(figures[3:], overheads), traffic, tuple(sizes))

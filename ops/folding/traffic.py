@@ -1,6 +1,7 @@
 """What a collective sends, for the links' load where a delay stands for its transfers."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -31,6 +32,13 @@ def grown_traffic(early: Traffic, late: Traffic, further: float) -> Traffic | No
     rows = late.rows.copy()
     rows["amount"] += np.round((rows["amount"] - early.rows["amount"]) * further).astype(np.int64)
     return Traffic(rows, late.period)
+
+
+def scaled_traffic(traffic: Callable[[], Traffic], factor: float) -> Traffic:
+    rows, period, pair_bytes = traffic()
+    rows = rows.copy()
+    rows["amount"] = np.round(rows["amount"] * factor)
+    return Traffic(rows, period, round(pair_bytes * factor))
 
 
 def mesh_traffic(topology: Topology, to_one: Rows) -> Traffic:

@@ -8,7 +8,7 @@ from rankloom.devices.lookup import preset
 from rankloom.devices.machine import Protocol, Ramp
 from rankloom.devices.network import Degraded
 from rankloom.devices.topology import Topology
-from rankloom.ops.folding import plans, stand_in
+from rankloom.ops.folding import large, plans, stand_in
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def low_limits(monkeypatch):
 
 @pytest.fixture
 def long_is_short(low_limits):
-    low_limits.setattr(plans, "_MOST_QUEUED", 1000)
+    low_limits.setattr(large, "_MOST_QUEUED", 1000)
 
 
 def both(target, topology, size, **options):
@@ -99,6 +99,7 @@ def test_a_steady_state_is_extrapolated(long_is_short, target, topology, size, p
         ("all_reduce", "a3:256,servers_per_super_pod=6", "60MB"),
         ("all_gather", "a3:256,servers_per_super_pod=4", "64MiB"),
         ("reduce_scatter", "a5:256,servers_per_super_pod=8", "60MiB"),
+        ("reduce_scatter", "a2:136", "52MiB"),  # a pipeline, which is extrapolated in its ranks too
     ],
 )
 def test_many_passes_are_extrapolated(long_is_short, target, topology, size):
@@ -107,9 +108,15 @@ def test_many_passes_are_extrapolated(long_is_short, target, topology, size):
     assert loads(folded) == pytest.approx(loads(full), rel=0.005)
 
 
-def test_the_short_last_pod_of_a_mesh_sets_its_time(long_is_short):
+def test_the_short_last_pod_of_a_mesh_sets_its_time(low_limits):
     full, folded, _ = both("all_to_all", "a5:160,servers_per_super_pod=8", "100MiB")
     assert folded.time_us == pytest.approx(full.time_us, rel=0.005)
+
+
+@pytest.mark.parametrize(("target", "topology"), [("all_reduce", "a3:256"), ("all_gather/ring", "a2:160")])
+def test_launches_in_a_row_keep_their_time(long_is_short, target, topology):
+    full, folded, _ = both(target, topology, "40MiB", launches=3)
+    assert folded.time_us == pytest.approx(full.time_us, rel=0.01)
 
 
 def test_a_ring_follows_its_one_slow_link(long_is_short):
