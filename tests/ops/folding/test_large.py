@@ -99,7 +99,7 @@ def test_a_steady_state_is_extrapolated(long_is_short, target, topology, size, p
         ("all_reduce", "a3:256,servers_per_super_pod=6", "60MB"),
         ("all_gather", "a3:256,servers_per_super_pod=4", "64MiB"),
         ("reduce_scatter", "a5:256,servers_per_super_pod=8", "60MiB"),
-        ("reduce_scatter", "a2:136", "52MiB"),  # a pipeline, which is extrapolated in its ranks too
+        ("reduce_scatter", "a2:136", "51MiB"),  # a pipeline, which is extrapolated in its ranks too
     ],
 )
 def test_many_passes_are_extrapolated(long_is_short, target, topology, size):
