@@ -65,6 +65,7 @@ function drawNetwork(network) {
   };
   return chart(byId("network"), [...lines.filter(({ x }) => x.length), loads, nodes], {
     height: 420,
+    margin: { l: 8, r: 8, t: 40, b: 8 },
     showlegend: true,
     xaxis: axis({ visible: false, ...(!inRows && { scaleanchor: "y" }) }),
     yaxis: axis({ visible: false }),

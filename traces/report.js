@@ -2,6 +2,8 @@
 
 const MOST_RANK_BARS = 128;
 const still = (settings) => axis({ fixedrange: true, ...settings });
+/** For an axis whose labels fit its chart's margin. To find a margin, Plotly draws the chart twice. */
+const fitted = (settings) => still({ automargin: false, ...settings });
 const rankTicks = (ranks) => ({
   dtick: 2 ** Math.max(Math.ceil(Math.log2(ranks / 16)), 0),
   showgrid: false,
@@ -15,7 +17,9 @@ async function draw(data) {
     if (timeline.tasks === tasks) return;
     byId("shape").textContent = title && `Shown: ${title}`;
     byId("chosen").replaceChildren();
-    await Promise.all([timeline.load(tasks, marks, finished), drawTraffic(tasks)]);
+    await timeline.load(tasks, marks, finished);
+    await new Promise((resolve) => setTimeout(resolve)); // so that it is on the screen while the rest is drawn
+    await drawTraffic(tasks);
   };
   await showShape(shapes[0]);
   timeline.listen();
@@ -186,8 +190,9 @@ function drawTraffic(tasks) {
   return chart(byId("traffic"), [cells], {
     height: 406,
     plot_bgcolor: PAPER,
-    xaxis: still({ title: { text: "to rank" }, ...rankTicks(tasks.ranks) }),
-    yaxis: still({ title: { text: "from rank" }, autorange: "reversed", ...rankTicks(tasks.ranks) }),
+    margin: { l: 68, r: 96, t: 8, b: 44 },
+    xaxis: fitted({ title: { text: "to rank" }, ...rankTicks(tasks.ranks) }),
+    yaxis: fitted({ title: { text: "from rank" }, autorange: "reversed", ...rankTicks(tasks.ranks) }),
   });
 }
 
@@ -229,8 +234,9 @@ function drawRanks(ranks, activeUs) {
       height: 260,
       barmode: "stack",
       showlegend: true,
-      xaxis: still({ title: { text: "rank" }, ...rankTicks(ranks.length) }),
-      yaxis: still(timeTicks(0, activeUs, 5)),
+      margin: { l: 60, r: 8, t: 40, b: 44 },
+      xaxis: fitted({ title: { text: "rank" }, ...rankTicks(ranks.length) }),
+      yaxis: fitted(timeTicks(0, activeUs, 5)),
     },
   );
 }

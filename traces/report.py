@@ -88,7 +88,7 @@ def write_report(
     }
     body = [_header(title, summary, caveat), _faults(execution), section("Findings", None, *cards) if cards else None]
     body += [_timeline(execution), *(_timed_sections(execution, times, data) if times else [_traffic()])]
-    write_page(path, title, body, data, ("tasks.js", "cells.js", "timeline.js", "network.js", "report.js"))
+    write_page(path, title, body, data, ("tasks.js", "cells.js", "lanes.js", "timeline.js", "network.js", "report.js"))
 
 
 def _timed_sections(execution: Execution, times: Breakdown, data: dict[str, Any]) -> list[Element]:

@@ -94,9 +94,13 @@ def press(page, name):
     page.get_by_role("button", name=name).click()
 
 
+def is_chromium(page):
+    return page.context.browser.browser_type.name == "chromium"
+
+
 def saved(page, button):
     """The JSON that a button saves. Playwright sees no download in a stock Firefox, so there the blob is read."""
-    if page.context.browser.browser_type.name == "chromium":
+    if is_chromium(page):
         with page.expect_download() as download:
             press(page, button)
         return json.loads(download.value.path().read_text())
@@ -314,7 +318,8 @@ def test_a_running_job_outlasts_the_next_start_and_is_not_green_for_another_form
     start(page, **ENDLESS)
     expect(status(page)).to_have_text("Running")
     fill(page, "check", "all_reduce/ring", "flat:2", count=8)
-    page.get_by_role("button", name="Start").dblclick()
+    # A stock Firefox takes Playwright's double click for two single ones.
+    page.get_by_role("button", name="Start").click(click_count=2 if is_chromium(page) else 1)
     expect(status(page)).to_have_text(["Earlier job: Running", "Queued"])
     expect(page.locator(".title").last).to_have_text("check all_reduce/ring on flat:2 (Count 8)")
     page.reload()
@@ -335,7 +340,7 @@ def test_a_chakra_trace_is_one_target_as_files_as_an_archive_and_as_a_folder(pag
     page.locator("#file").set_input_files(shutil.make_archive(tmp_path / "step", "gztar", folder))
     expect(page.locator(".title")).to_have_text("check step.tar.gz")
     expect(status(page)).to_have_text("No findings")
-    if page.context.browser.browser_type.name == "chromium":  # Playwright cannot choose a folder in a stock Firefox
+    if is_chromium(page):  # Playwright cannot choose a folder in a stock Firefox
         (folder / ".DS_Store").write_bytes(b"\0")
         page.locator("#folder").set_input_files(folder)
         expect(page.locator(".title")).to_have_text("check job.*.et")

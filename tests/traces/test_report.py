@@ -320,6 +320,10 @@ def test_faults_and_each_links_load_are_shown(opened, tmp_path):
     page = opened(result)
     assert "slow_link" in page.locator("section", has_text="Injected faults").inner_text()
     loads = traces(page, "network")["loads"]["hovertext"]
+    page.locator("#network").scroll_into_view_if_needed()
+    node, switch = (page.locator("#network .point").nth(place).bounding_box() for place in (0, 3))
+    page.mouse.move(*(node[axis] + 9 + 0.35 * (switch[axis] - node[axis]) for axis in "xy"))
+    assert "out of rank 0" in page.text_content("#network .hovertext")
     assert len(loads) == 6 and sum("0.0% used" in load for load in loads) == 2
     assert all(
         any(f"{link.name}</b><br>{link.utilization:.1%}" in load for load in loads) for link in result.breakdown().links
