@@ -8,6 +8,8 @@ from pathlib import Path
 
 from figures import command_cost, figure
 
+from rankloom.devices.lookup import PRESETS
+
 STEP = Path(__file__).parents[1] / "examples" / "training_step.py"
 
 
@@ -20,6 +22,12 @@ def step(ranks, target):
     measure(f"training step, {ranks:,} H100s", f"{STEP} --topology h100:{ranks}", target)
 
 
+def bare(topology, target):
+    for collective in ("all_reduce", "all_gather", "all_to_all"):
+        line = f"{collective} --size 1GiB --no-data --topology {topology}"
+        measure(f"{collective} of 1 GiB, {topology}", line, target)
+
+
 if __name__ == "__main__":
     measure("compiling, if need be", f"{STEP} --topology h100:32 --detail folded --param layers=8", "")
     step(512, "2 s, 0.4 GB")
@@ -28,6 +36,7 @@ if __name__ == "__main__":
     measure("hierarchical all-reduce of 1 GiB, 8,192 H100s", f"all_reduce/hierarchical {line} h100:8192", "2 s, 0.5 GB")
     if "large" in sys.argv[1:]:
         step(16_384, "60 s, 4 GB")
-        for machine in ("flat", "a2", "a3", "a100", "h100"):
-            for collective in ("all_reduce", "all_gather", "all_to_all"):
-                measure(f"{collective} of 1 GiB, {machine}:16384", f"{collective} {line} {machine}:16384", "5 s, 1 GB")
+        for machine in PRESETS:
+            bare("torus:32x32x16" if machine == "torus" else f"{machine}:16384", "5 s, 1 GB")
+        bare("h100:16384,servers_per_leaf=32,oversubscription=4", "5 s, 1 GB")
+        bare("a3:131072", "40 s, 8 GB")

@@ -30,7 +30,7 @@ from ..run import run_case
 from ..workers.job import run_all
 from ..workers.results import Cause, causes_of, found_again, notes_of
 from .candidates import Candidate, candidates_of, require_few_rows
-from .lower_bound import limit_us
+from .lower_bound import MOST_ROUTED_RANKS, all_to_all_limit_us, limit_us
 from .options import SweepOptions, has_own_sizes
 from .results import SweepResult
 from .row import Row, broken_names
@@ -158,9 +158,12 @@ def _filled(row: Row, case: Case, result: RunResult, findings: list[Finding]) ->
         return replace(row, time_us=time_us)
     algbw_gbps = used_bytes / time_us / 1000
     row = replace(row, time_us=time_us, algbw_gbps=algbw_gbps)
-    if row.collective is None or (parts := case.executor.collective.claim(shape)) is None:
+    if row.collective == "all_to_all" and shape.ranks > MOST_ROUTED_RANKS:
+        least_us = all_to_all_limit_us(case.topology, shape.count * shape.element.size_bytes)
+    elif row.collective is None or (parts := case.executor.collective.claim(shape)) is None:
         return row
-    least_us = limit_us(case.topology, parts, shape.element.size_bytes)
+    else:
+        least_us = limit_us(case.topology, parts, shape.element.size_bytes)
     busbw_gbps = algbw_gbps * bus_factor(row.collective, shape.ranks)
     return replace(row, busbw_gbps=busbw_gbps, limit_us=least_us, of_limit=least_us / time_us if least_us else None)
 

@@ -24,7 +24,7 @@ from ...scheduler.network.fabric import wire
 from ...scheduler.table.records import Floats, Ints
 
 _BYTES_PER_US_AT_1_GBPS = 1000
-_MOST_ROUTED_RANKS = 1024
+MOST_ROUTED_RANKS = 1024
 
 
 def limit_us(topology: Topology, parts: Parts, item_bytes: int) -> float:
@@ -34,6 +34,22 @@ def limit_us(topology: Topology, parts: Parts, item_bytes: int) -> float:
     sorts = [parts[(to_all == one) & (from_all == other)] for one in (False, True) for other in (False, True)]
     times = [_sort_time(wire(topology).graph, sort) for sort in sorts if len(sort) and topology.size > 1]
     return max(times, default=0.0) * item_bytes / _BYTES_PER_US_AT_1_GBPS
+
+
+def all_to_all_limit_us(topology: Topology, pair_bytes: int) -> float:
+    """As `limit_us`, for more ranks than `MOST_ROUTED_RANKS`, where a part for each pair would cost too much."""
+    graph = wire(topology).graph
+    if topology.machine.has_levels_only or not graph.can_list_links:
+        cuts = _level_cuts(graph)
+    else:
+        from .cuts import natural_cuts
+
+        cuts = [cut[:2] for cut in natural_cuts(graph)]
+    pairs_per_gbps = 0.0
+    for groups, rates_gbps in cuts:
+        inside = np.bincount(groups, minlength=len(rates_gbps))
+        pairs_per_gbps = max(pairs_per_gbps, float((inside * (topology.size - inside) / rates_gbps).max()))
+    return pairs_per_gbps * pair_bytes / _BYTES_PER_US_AT_1_GBPS
 
 
 def _sort_time(graph: LinkGraph, parts: Parts) -> float:
@@ -62,7 +78,7 @@ def _search_graph(graph: LinkGraph, parts: Parts) -> tuple[list[Any], float]:
         own = sent[sent[end] == hub]
         cuts = cuts + tightest_cut(graph, _covered(own, own[other], ranks).astype(float), hub)
     is_copied = _covered(sent, np.zeros(len(sent), int), 1)[0] < sent["count"].sum()
-    if is_copied or ranks > _MOST_ROUTED_RANKS:
+    if is_copied or ranks > MOST_ROUTED_RANKS:
         return cuts, 0.0
     amounts = np.bincount(sent["source"].astype(int) * ranks + sent["rank"], sent["count"], ranks * ranks)
     return cuts, routed_time(graph, amounts.astype(float))

@@ -50,7 +50,7 @@ def mesh_traffic(topology: Topology, to_one: Rows) -> Traffic:
     server = len(topology.servers[0]) if len(topology.servers) > 1 else 1
     widths = {1, machine.servers_per_super_pod, machine.network.servers_per_leaf} - {0}
     nested = [*sorted(width * server for width in widths if width * server < topology.size), topology.size]
-    peers, shares = [], []
+    has_ports, peers, shares = joining_level(topology).sharing == "port", [], []
     for turn in range(1, server):
         peers.append(ranks - ranks % server + (ranks + turn) % server)
         shares.append(np.ones(topology.size))
@@ -60,7 +60,7 @@ def mesh_traffic(topology: Topology, to_one: Rows) -> Traffic:
         far = first + (ranks - first + inner) % group
         for turn in range(server):
             peers.append(far - far % server + (far + turn) % server)
-            shares.append((group - own) / server if joining_level(topology).sharing == "port" else np.ones(len(far)))
+            shares.append((group - own) / server if has_ports else np.ones(len(far)))
     rows = np.tile(to_one, (len(peers) * topology.size, 1))
     rows["stream"], rows["ref"] = np.tile(ranks, len(peers))[:, None], np.concatenate(peers)[:, None]
     rows["amount"] = np.round(rows["amount"] * np.concatenate(shares)[:, None])

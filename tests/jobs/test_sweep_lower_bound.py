@@ -78,3 +78,10 @@ def test_a_switch_adds_only_within_the_unit_that_its_rule_names():
     # Four servers of 20 GB/s each. Sums cross between them 6 times; or, added on the way, once to and from each.
     assert limit("all_reduce", with_switch("server")) == pytest.approx(6 / 80)
     assert limit("all_reduce", with_switch("cluster")) == pytest.approx(1 / 20)
+
+
+@pytest.mark.parametrize(("network", "blocks"), [("", 4088), (",servers_per_leaf=32,oversubscription=4", 4 * 3840)])
+def test_a_large_all_to_all_is_bound_by_its_ports_or_its_uplinks(network, blocks):
+    """A NIC sends a block to each rank outside its server, and a quarter of an uplink to each outside its leaf."""
+    (row,) = rankloom.sweep_sync("all_to_all", topology=f"h100:4096{network}", min_bytes="4GiB", max_bytes="4GiB").rows
+    assert row.limit_us == pytest.approx(blocks * 2**20 / 49e3) and 0.9 < row.of_limit < 1
