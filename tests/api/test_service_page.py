@@ -168,6 +168,15 @@ def test_a_sweep_compares_a_file_with_a_built_in_on_two_networks(page):
     expect(report(page).locator("th")).to_have_count(5)
 
 
+def test_a_sweep_does_not_give_a_logs_collective_to_another_file(page):
+    page.locator("#action").select_option("sweep")
+    drop(page, {"copy.log": COPY_LOG, "swap.xml": SWAP_XML})
+    expect(page.get_by_role("alert")).to_contain_text("Give its collective")
+    page.locator("#files input").fill("all_reduce")
+    press(page, "Start")
+    expect(page.get_by_role("alert")).to_contain_text("only with logs of the same collective")
+
+
 def test_files_dropped_together_are_each_checked_even_if_the_action_was_run(page):
     name = "<img src=x onerror=alert(1)>.xml"
     page.locator("#action").select_option("run")

@@ -406,3 +406,13 @@ def test_a_notebook_shows_the_verdict_and_the_report():
     verdict, frame = lxml.html.fragments_fromstring(result._repr_html_(), parser=lxml.html.HTMLParser(huge_tree=True))
     assert verdict.text == str(result) and frame.get("sandbox") == "allow-scripts"
     assert frame.get("srcdoc").startswith("<!doctype html>") and "Timeline" in frame.get("srcdoc")
+
+
+def test_the_report_draws_itself_in_a_notebooks_frame(browser):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.set_content(rankloom.run_sync(wait_first, topology="flat:3")._repr_html_())
+        frame = page.frame_locator("iframe")
+        frame.locator("body[data-ready]").wait_for()
+        frame.locator("button.task").first.click()
+        assert "rank 0, main stream" in frame.locator("#chosen div").inner_text()
