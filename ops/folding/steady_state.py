@@ -23,6 +23,8 @@ _FEWEST_RANKS, _MOST_RANKS = 48, 512
 _STRIDES = (4, 16, 64)
 #: In the samples of a mesh, a large super pod or leaf has so many servers.
 _FEW_SERVERS = (2, 3)
+#: Two super pods or leaves in a mesh have only each other, and their time is off the line that more are on.
+_FEWEST_BLOCKS = 3
 #: By how much a sample may be off the line, as a share of what the samples differ by.
 TOLERANCE = 0.005
 
@@ -62,7 +64,7 @@ def extrapolated(job: Job, member_tasks: int | None, on_progress: Progress) -> D
         return None
     first = _Sample(job.on_first(ranks))
     if len(np.unique(first.whole.rows["ref"][: first.whole.track_starts[first.whole.member_starts[1]]])) >= ranks - 1:
-        return _mesh(job, member_tasks, traffic_of(first.whole), on_progress)
+        return _mesh(job, member_tasks, first, on_progress)
     for period in dict.fromkeys((1, server, 2 * server)):
         if not job.size % period and first.ring(period):
             return _ring(job, member_tasks, period, on_progress)
@@ -92,10 +94,11 @@ def _ring(job: Job, member_tasks: int | None, period: int, on_progress: Progress
     return None
 
 
-def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progress) -> Delay | None:
+def _mesh(job: Job, member_tasks: int | None, first: _Sample, on_progress: Progress) -> Delay | None:
     """Every rank has all for its peers, so the samples run on small machines of the same build."""
-    topology, machine = job.topology, job.topology.machine
-    if block_size(topology) is None:
+    topology, machine, sent = job.topology, job.topology.machine, traffic_of(first.whole)
+    is_parallel = first.whole.track_counts[0] >= first.job.size
+    if (block := block_size(topology)) is None or (is_parallel and job.size < _FEWEST_BLOCKS * block):
         return None
     server = len(topology.servers[0])
     pod = machine.servers_per_super_pod if topology.places[-1].super_pod else 0
@@ -104,7 +107,7 @@ def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progre
     points: list[list[int]] = []
     figures = []
     for few in _FEW_SERVERS if is_shrunk else (servers,):
-        for small in _small_machines(topology, few, servers)[:: 2 if points else 1]:
+        for small in _small_machines(topology, few, servers, 2 if points else 3):
             sample = _Sample(job._replace(topology=small).on_first(small.size))
             points.append([small.size, few] if is_shrunk else [small.size])
             figures.append(sample.figures(Timer(small, on_progress).time(sample.whole).time_ps))
@@ -118,8 +121,8 @@ def _mesh(job: Job, member_tasks: int | None, sent: Traffic, on_progress: Progre
     return _delay(job, member_tasks, real, sample.overheads, traffic, sorted({point[0] for point in points}))
 
 
-def _small_machines(topology: Topology, few: int, servers: int) -> list[Topology]:
-    """Three sizes, with `few` servers for every `servers` of a super pod or a leaf."""
+def _small_machines(topology: Topology, few: int, servers: int, count: int) -> list[Topology]:
+    """So many sizes, with `few` servers for every `servers` of a super pod or a leaf."""
     machine, network = topology.machine, topology.machine.network
     if few != servers:
         pod = machine.servers_per_super_pod * few // servers if topology.places[-1].super_pod else 0
@@ -130,8 +133,8 @@ def _small_machines(topology: Topology, few: int, servers: int) -> list[Topology
     stride = -(-_FEWEST_RANKS // block)
     # Uplinks that hold up the real collective must hold up the samples too, though less of their traffic leaves a leaf.
     factor = network.oversubscription
-    fewest = max(stride, 2, math.ceil(factor / (factor - 1)) if factor > 1 else 0)
-    sizes = [(fewest + number * stride) * block for number in range(3)]
+    fewest = max(stride, _FEWEST_BLOCKS, math.ceil(factor / (factor - 1)) if factor > 1 else 0)
+    sizes = [(fewest + number * stride) * block for number in range(count)]
     if sizes[-1] > min(_MOST_RANKS, topology.size):
         raise Unfoldable
     return [Topology(topology.name, machine, topology.places[:size]) for size in sizes]

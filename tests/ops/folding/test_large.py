@@ -82,7 +82,7 @@ def test_nearly_alike_servers_keep_the_time(low_limits, target, topology, size):
         ("all_gather", "torus:8x6x4", "48MiB", {}),
         ("all_gather", "dgx1:192", "48MiB", {}),
         ("reduce_scatter", "a2:192", "192MiB", {}),  # a pipeline, in two passes
-        ("all_to_all", "h100:160,servers_per_leaf=10,oversubscription=8", "10MiB", {}),
+        ("all_to_all", "h100:144,servers_per_leaf=6,oversubscription=8", "9MiB", {}),
         ("all_to_all/pairwise", "a3:336,servers_per_super_pod=7", "84MiB", {}),
     ],
 )
@@ -108,8 +108,10 @@ def test_many_passes_are_extrapolated(long_is_short, target, topology, size):
     assert loads(folded) == pytest.approx(loads(full), rel=0.005)
 
 
-def test_the_short_last_pod_of_a_mesh_sets_its_time(low_limits):
-    full, folded, _ = both("all_to_all", "a5:160,servers_per_super_pod=8", "100MiB")
+@pytest.mark.parametrize("size", ["5MiB", "100MiB"])
+def test_the_short_last_pod_of_a_mesh_sets_its_time(low_limits, size):
+    full, folded, shape = both("all_to_all", "a5:160,servers_per_super_pod=6", size)
+    assert shape.timed_ranks
     assert folded.time_us == pytest.approx(full.time_us, rel=0.005)
 
 
