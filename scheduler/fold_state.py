@@ -23,6 +23,8 @@ class FoldedGroup(Record):
     #: How long a launch takes if all members arrive together and its links are its own; NONE until one has.
     known_ps: Int64
     launches: Int64
+    #: Its transfers' times are rounded once the run has made so many folded transfers.
+    rounds_after: Int64
     first_end_ps: Int64
     first_notify: Int64
     #: Every `period` members repeat the same rows, on `notifies` notifies of their own.

@@ -10,6 +10,10 @@ from ..table.schedule import FoldedCollective, Schedule
 from ..table.table import TaskTable, grown
 from .folded import find_link_owners
 
+#: Sharing links exactly among so many takes a second or two.
+EXACT_TRANSFERS = 1_000_000
+_NEVER = np.iinfo(np.int64).max
+
 
 def no_folds() -> Folds:
     records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int64, np.int32))
@@ -42,6 +46,7 @@ class FoldLoader:
             if np.count_nonzero(state.rows["kind"] == Kind.FOLDED) > 2 * table.folded_members:
                 find_link_owners(state, self._surveyed, len(state.rows), self._groups)
                 self._surveyed = len(state.rows)
+                folds.groups["rounds_after"] = np.where(folds.groups["owns_links"], _NEVER, EXACT_TRANSFERS)
         elif self._surveyed:
             folds.groups["owns_links"] = False
         return state
@@ -54,6 +59,7 @@ class FoldLoader:
             folds.rows[self._first_rows[schedule] : self._rows] = schedule.rows
         group = folds.groups[self._groups]
         group["known_ps"], group["first_notify"], group["gate"] = NONE, self._notifies, folded.streams[-1]
+        group["rounds_after"] = _NEVER
         group["period"], group["notifies"], group["size"] = schedule.period, schedule.notifies, size
         group["first_member"], group["communicator"] = folded.first_member, folded.communicator
         self._fill_members(folds, folded)

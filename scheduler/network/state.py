@@ -166,6 +166,7 @@ class Flow(Record):
     first_hop: Int32
     last_hop: Int32
     own_link: Int32
+    is_rounded: Bool  # see `ticks`
 
 
 class Hop(Record):
@@ -236,6 +237,8 @@ class Tally(Record):
     dirty: Int64
     queued: Int64
     work: Int64
+    #: The transfers that folded collectives have started.
+    folded_transfers: Int64
 
 
 class Network(NamedTuple):

@@ -38,6 +38,16 @@ def test_random_programs_take_the_same_time(seed):
     assert folded.time_us == pytest.approx(full.time_us, rel=1e-6)
 
 
+def test_random_programs_keep_their_time_when_transfers_are_rounded(monkeypatch):
+    monkeypatch.setattr("rankloom.scheduler.engine.fold_loader.EXACT_TRANSFERS", 0)
+    errors = []
+    for seed in range(18, 30):
+        full, folded = both(rankloom.run_sync, random_program(seed), topology=TOPOLOGIES[seed % 6], data=False)
+        assert folded.ok
+        errors.append(abs(folded.time_us / full.time_us - 1))
+    assert 1e-5 < max(errors) < 0.01
+
+
 @pytest.mark.parametrize(
     "fault", ["slow_link:src=1,dst=2,factor=8", "delay:rank=5,us=300", "kill:rank=9,us=200", "hang:rank=2,nth=40"]
 )
