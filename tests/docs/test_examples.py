@@ -30,6 +30,8 @@ def test_the_fused_operator_gives_its_sum():
     [
         ("README.md", 1),
         ("docs/guides/files.md", 1),
+        ("docs/guides/sweeps.md", 0),
+        ("docs/guides/traces.md", 0),
         ("docs/reference/checking.md", 1),
         ("docs/reference/faults.md", 1),
         ("docs/reference/graph-mode.md", 0),
