@@ -21,8 +21,8 @@ from .traffic import grown_traffic, mesh_traffic, traffic_of
 _FEWEST_RANKS, _MOST_RANKS = 48, 512
 #: The samples of a ring are so many ranks apart. The next is tried if the times are not yet on a line.
 _STRIDES = (4, 16, 64)
-#: In the samples of a mesh, a large super pod or leaf has so many servers.
-_FEW_SERVERS = (2, 3)
+#: In the samples of a mesh, a large super pod or leaf has so many servers, and fewer if there are both.
+_FEW_SERVERS, _FEWEST_SERVERS = (2, 3), (1, 2)
 #: Two super pods or leaves in a mesh have only each other, and their time is off the line that more are on.
 _FEWEST_BLOCKS = 3
 #: By how much a sample may be off the line, as a share of what the samples differ by.
@@ -106,7 +106,8 @@ def _mesh(job: Job, member_tasks: int | None, first: _Sample, on_progress: Progr
     is_shrunk = servers > max(_FEW_SERVERS)
     points: list[list[int]] = []
     figures = []
-    for few in _FEW_SERVERS if is_shrunk else (servers,):
+    choices = _FEW_SERVERS if block == servers * server else _FEWEST_SERVERS
+    for few in choices if is_shrunk else (servers,):
         for small in _small_machines(topology, few, servers, 2 if points else 3):
             sample = _Sample(job._replace(topology=small).on_first(small.size))
             points.append([small.size, few] if is_shrunk else [small.size])

@@ -84,6 +84,7 @@ def test_nearly_alike_servers_keep_the_time(low_limits, target, topology, size):
         ("reduce_scatter", "a2:192", "192MiB", {}),  # a pipeline, in two passes
         ("all_to_all", "h100:144,servers_per_leaf=6,oversubscription=8", "9MiB", {}),
         ("all_to_all/pairwise", "a3:336,servers_per_super_pod=7", "84MiB", {}),
+        ("all_to_all/pairwise", "a3:384,servers_per_super_pod=8,servers_per_leaf=4,oversubscription=4", "24MiB", {}),
     ],
 )
 def test_a_steady_state_is_extrapolated(long_is_short, target, topology, size, params):
