@@ -65,6 +65,8 @@ class Cluster(Runtime[Stream]):
         self.on_failure: list[Callable[[TaskFailure], object]] = []
         #: Told now and then, in long work, what is being done, how much is done and how much there is.
         self.on_progress: Callable[[str, int, int], None] = lambda what, done, total: None
+        #: Called before a fetch, a switch or a flag takes a value from memory.
+        self.before_reading: Callable[[], None] = lambda: None
         #: What to do when a task marked WATCH completes.
         self.on_completion: dict[int, list[Callable[[], None]]] = {}
         #: What a task's function raised.
@@ -307,6 +309,7 @@ class Cluster(Runtime[Stream]):
             self._effects.apply(effect)
 
     def _values(self, buffer: Buffer, task: int) -> Any:
+        self.before_reading()
         self._catch_up()
         values = self._effects.store.get(buffer)
         if values is None:

@@ -169,6 +169,8 @@ class Effects:
         elif kind == Kind.COMPUTE:
             for buffer in table.actions[ref].writes:
                 self.store.computed(buffer)
+            if derive := table.actions[ref].derive:
+                derive(self.store)
         elif kind == Kind.FREE:
             self.store.free(table.actions[ref].writes[0])
         elif kind in (Kind.MEMSET, Kind.FILL):

@@ -4,6 +4,7 @@ from collections.abc import Sequence, Set
 
 from ...checks.provenance.prepare import expects
 from ...ops.executor.launch import Launcher
+from ...ops.folding.device_limits import limit_passed
 from ...ops.folding.folder import Folded, Folder
 from ...ops.folding.restrictions import Restrictions
 from ...scheduler.execution import Execution
@@ -45,6 +46,8 @@ def why_in_full(execution: Execution) -> str | None:
         return None
     if len(expects(execution)):
         return "rank.expect follows the data through every task"
+    if limit := limit_passed(execution):
+        return f"in full a device may need more than its {limit}"
     if 0 < (timeout_ps := execution.timeline.clock["timeout_ps"]) <= execution.end_ps - execution.started_ps:
         steps = execution.steps[execution.rows["kind"] == Kind.FOLDED]
         if (steps["end_ps"] - steps["start_ps"] >= timeout_ps).any():

@@ -56,6 +56,8 @@ class Launchable(Protocol):
 class Folding(Protocol):
     """What a launch needs of a `Folder`."""
 
+    follows_values: bool
+
     def fold_launch(self, launch: "CollectiveLaunch", executor: Launchable) -> FoldedCollective | None: ...
     def queue_values(self, launch: "CollectiveLaunch", stream: Stream, site: int) -> None: ...
 
@@ -137,7 +139,7 @@ class CollectiveLaunch:
         main = self.members[launch.member][0].main
         self._touch_as_folded(launch)
         main.queue(site, Kind.FOLDED, ref=folded.first_member + launch.member)
-        if self.launcher.folder and self.launcher.cluster.memory:
+        if self.launcher.folder and self.launcher.folder.follows_values:
             self.launcher.folder.queue_values(self, main, site)
         self.divide_sums(launch.member, site)
         self._end(launch, site)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...checks.wording import counted
 from ...devices.errors import UsageError
+from ...scheduler.effects import Store
 from ...scheduler.findings import Replay
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer
@@ -73,8 +74,11 @@ class Folder:
         self.must_start_over = False
         #: Whether the run is to be judged for every interleaving.
         self.is_thorough = replay.thorough
+        #: Whether folded collectives give their outputs values.
+        self.follows_values = launcher.cluster.memory is not None or restrictions.follows_values
+        launcher.cluster.before_reading = self._require_values
         #: Whether a program's folded calls need no launches, since they move no data; and no events either.
-        self.folds_early = not launcher.cluster.memory
+        self.folds_early = not self.follows_values
         is_only_timed = not replay.thorough and launcher.cluster.timeline.timed
         self.folds_inline = self.folds_early and is_only_timed and restrictions.inline
         self._plans: dict[Hashable, tuple[Job, Plan] | None] = {}
@@ -214,18 +218,27 @@ class Folder:
         if self.must_start_over:
             raise StartOver
 
-    def queue_values(self, launch: CollectiveLaunch, stream: Stream, site: int) -> None:
-        """In a run with data, the first member to be done gives all members their outputs."""
-        action = Action("folded values", function=functools.partial(self._deliver, launch))
-        stream.queue_action(site, Kind.COMPUTE, action, options=Option.CALLS_HOST)
+    def _require_values(self) -> None:
+        if self._table.folded and not self.follows_values:
+            self.restrictions.follows_values = True
+            raise StartOver
 
-    def _deliver(self, launch: CollectiveLaunch) -> None:
-        memory, parts = self._launcher.cluster.memory, self._launcher.claim_of(launch.collective, launch.shape)
+    def queue_values(self, launch: CollectiveLaunch, stream: Stream, site: int) -> None:
+        """The first member to be done gives all members their outputs."""
+        give = functools.partial(self._deliver, launch)
+        if memory := self._launcher.cluster.memory:
+            action = Action("folded values", function=functools.partial(give, memory))
+            stream.queue_action(site, Kind.COMPUTE, action, options=Option.CALLS_HOST)
+        else:
+            stream.queue_action(site, Kind.COMPUTE, Action("folded values", derive=give))
+
+    def _deliver(self, launch: CollectiveLaunch, store: Store) -> None:
         if launch not in self._delivered:
-            assert memory and parts is not None
             self._delivered.add(launch)
-            inputs, outputs = ([memory.array(buffers[side]) for _, buffers in launch.members] for side in (0, 1))
-            deliver(parts, launch.operation.op, inputs, outputs)
+            parts = self._launcher.claim_of(launch.collective, launch.shape)
+            assert parts is not None
+            inputs, outputs = ([buffers[side] for _, buffers in launch.members] for side in (0, 1))
+            deliver(store, parts, launch.operation.op, inputs, outputs)
 
     @property
     def deterministic(self) -> bool:

@@ -98,6 +98,8 @@ class OwnAlgorithm:
         if specimen.launcher.usage.asked:
             raise Unfoldable("it branches with rank.either")
         deterministic = specimen.judge()
+        if specimen.writes_to_input(rows):
+            raise Unfoldable("it writes to its input, which a folded collective only reads")
         self.notes |= dict.fromkeys(specimen.launcher.notes)
         return Plan(specimen.schedule(rows), job.size, deterministic)
 

@@ -20,6 +20,8 @@ class Restrictions:
     cut_short: bool = True
     #: Whether to fold from the first call on, instead of once the run has turned out to be slow.
     from_start: bool = False
+    #: Whether a run without data reads values, so that its folded collectives must pass on those that are known.
+    follows_values: bool = False
     #: The terms of calls whose members' buffers lie in different ways. They are folded only once all have called.
     late: set[Hashable] = field(default_factory=set)
     #: The algorithms of one's own that stay in full, by name, each with the reason.

@@ -16,7 +16,7 @@ from ...scheduler.engine.timeline import DEFAULT_TIMEOUT_S
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Replay
 from ...scheduler.state import Pause
-from ...scheduler.table.kinds import PROTOCOL_SHIFT, Kind, has_peer, is_on_notify
+from ...scheduler.table.kinds import PROTOCOL_SHIFT, Kind, has_peer, is_move, is_on_notify
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NEVER_PS, Rows
 from ...scheduler.table.schedule import Schedule, can_schedule
@@ -132,6 +132,18 @@ class Specimen:
             first = verdict.findings[0]
             raise Unfoldable(f"it has a finding of its own ({first.kind}: {first.message})")
         return verdict.deterministic
+
+    def writes_to_input(self, rows: Rows) -> bool:
+        """Whether the first launch's rows write to a member's input where that is not its output too."""
+        moves = rows.compress(is_move(rows["kind"]) & (rows["amount"] > 0))
+        buffers = [buffers[:2] for _, buffers in self._launch(0).members]
+        bounds = np.array([[(each.address, each.address + each.size_bytes) for each in pair] for pair in buffers])
+        starts, ends = moves["dst"], moves["dst"] + moves["amount"]
+        # The members' buffers lie in the order of the members.
+        nearest = bounds[np.maximum(bounds[:, 0, 0].searchsorted(ends) - 1, 0)]
+        (input_starts, input_ends), (output_starts, output_ends) = nearest.transpose(1, 2, 0)
+        in_input = (starts < input_ends) & (ends > input_starts)
+        return bool((in_input & ((starts < output_starts) | (ends > output_ends))).any())
 
     def by_member(self, rows: Rows) -> tuple[Ints, Ints]:
         """Make each `ref` a member, and put each notify in `dst`. Returns each row's member and stream number."""

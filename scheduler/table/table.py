@@ -59,6 +59,8 @@ class Action(msgspec.Struct, gc=False):
     #: What a fill or memset writes, or what a fetch has read.
     values: Any = None
     expectation: Expectation | None = None
+    #: For a compute task in a run without data: given the known values, it puts in what it makes of them.
+    derive: Callable[[Any], None] | None = None
 
 
 class Launch(msgspec.Struct, eq=False, gc=False):
@@ -359,6 +361,10 @@ class TaskTable:
         if issuer in self.stream_queuers:
             self.stream_queuers[lane] = self.stream_queuers[issuer]
         return lane
+
+    def spare_streams_and_notifies(self) -> tuple[Sequence[int], Sequence[int]]:
+        """How many more of each the devices could have, by rank."""
+        return self._streams_left, self._notifies_left
 
     def retire_stream(self, stream: int) -> None:
         self._streams_left[self.stream_ranks[stream]] += 1
