@@ -83,6 +83,10 @@ class Level(Table, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         require_rates(bandwidth_gbps=self.bandwidth_gbps)
 
+    def ramps_us(self, size_bytes: float) -> float:
+        """What the ramps add to the latency of a transfer of this size."""
+        return sum(ramp.us * min(size_bytes / ramp.bytes, 1) for ramp in self.ramps)
+
     @property
     def reach(self) -> tuple[int, int]:
         """Sorts levels from the narrowest to the widest."""

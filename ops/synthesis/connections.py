@@ -97,10 +97,7 @@ class Neighbours:
 
     def _fixed_us(self, chunk_bytes: int) -> Floats:
         """An estimate. The timeline has the last word on every schedule."""
-        added_us = [
-            level.record_us + sum(ramp.us * min(chunk_bytes / ramp.bytes, 1) for ramp in level.ramps)
-            for level in self.topology.machine.levels
-        ]
+        added_us = [level.record_us + level.ramps_us(chunk_bytes) for level in self.topology.machine.levels]
         fixed_us: Floats = self._routes.latency_us + np.array(added_us)[self._levels]
         return fixed_us.clip(min=_LEAST_US)
 

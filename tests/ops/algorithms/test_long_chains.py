@@ -24,4 +24,13 @@ def test_it_loads_the_same_links_in_fewer_tasks(monkeypatch):
     streamed = rankloom.run_sync("broadcast", **options)
     loads = [{link.name: link.size_bytes for link in each.breakdown().links} for each in (chunked, streamed)]
     assert streamed.ok and streamed.tasks < chunked.tasks / 10 and loads[1] == pytest.approx(loads[0])
-    assert streamed.time_us == pytest.approx(chunked.time_us, rel=0.25)
+    assert streamed.time_us == pytest.approx(chunked.time_us, rel=0.08)
+
+
+@pytest.mark.parametrize("size", ["4KiB", "1MiB", "16MiB"])
+@pytest.mark.parametrize("target", ["broadcast", "reduce"])
+def test_the_time_does_not_jump_where_it_takes_over(monkeypatch, target, size):
+    options = {"topology": "h100:64", "size": size, "data": False}
+    chunked = rankloom.run_sync(target, **options)
+    monkeypatch.setattr(chunked_ring, "_MOST_CHUNKED_RANKS", 16)
+    assert rankloom.run_sync(target, **options).time_us == pytest.approx(chunked.time_us, rel=0.02)
