@@ -13,15 +13,15 @@ from .table.rows import Rows
 
 #: A folded notify is this; or the number of the track that waits for it, plus one; or `~ps`, if it is set from then on.
 CLEAR = 0
-#: A link's user is one of these, or else the number of the one communicator whose folded collectives use it, plus one.
-UNUSED, SHARED = 0, -1
 
 
 class FoldedGroup(Record):
     """One schedule on one communicator."""
 
-    #: How long a launch takes if all members arrive together and its links are its own; NONE until one has.
+    #: How long a launch takes if all members arrive together and it has its links to itself; NONE until one has.
     known_ps: Int64
+    #: Until when the present launch has its links reserved, or NONE.
+    reserved_ps: Int64
     launches: Int64
     #: Its transfers' times are rounded once the run has made so many folded transfers.
     rounds_after: Int64
@@ -32,16 +32,18 @@ class FoldedGroup(Record):
     notifies: Int32
     first_member: Int32
     size: Int32
-    communicator: Int32
+    #: Its part of `Folds.links`.
+    first_link: Int32
+    end_link: Int32
     #: A stream that acts at the end of the instant at which a launch's first member arrives. Until then it `gathers`.
     gate: Int32
     arrived: Int32
     ended: Int32
     last_arrival: Int32  # a task
     gathers: Bool
-    #: Whether all members of this launch arrived together, and have so far ended together.
-    in_step: Bool
-    owns_links: Bool
+    may_repeat: Bool
+    #: Whether the present launch reserved its links, even if it has lost them since.
+    began_alone: Bool
 
 
 class FoldedMember(Record):
@@ -79,5 +81,8 @@ class Folds(NamedTuple):
     #: By stream.
     tracks: NDArray[Track]
     notifies: Ints
-    #: By the slot of a link.
-    users: Ints
+    #: The slots of each group's links.
+    links: Ints
+    #: By slot: the group that reserved the link last, and its last place in `links`; each plus one.
+    reservers: Ints
+    listed: Ints

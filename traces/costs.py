@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..scheduler.engine.costs import route_bytes, route_task
-from ..scheduler.engine.folded import route_track
+from ..scheduler.engine.tracks import route_track
 from ..scheduler.execution import Execution
 from ..scheduler.jit import inline, kernel
 from ..scheduler.network.room import emptied, with_room

@@ -8,7 +8,7 @@ from ..table.kinds import Kind
 from ..table.rows import NONE, ROW
 from ..table.schedule import FoldedCollective, Schedule
 from ..table.table import TaskTable, grown
-from .folded import find_link_owners
+from .tracks import list_links
 
 #: Sharing links exactly among so many takes a second or two.
 EXACT_TRANSFERS = 1_000_000
@@ -16,7 +16,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def no_folds() -> Folds:
-    records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int64, np.int32))
+    records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int64, np.int32, np.int32, np.int32))
     return Folds._make(records)
 
 
@@ -26,7 +26,7 @@ class FoldLoader:
         #: Off where a launch need not go as the one before did, though its links are its own.
         self.may_repeat = True
         self._first_rows: dict[Schedule, int] = {}
-        self._groups = self._rows = self._notifies = self._surveyed = 0
+        self._groups = self._rows = self._notifies = self._listed = 0
 
     def load(self, state: State) -> State:
         """Call it when the timeline has taken in the table's streams and tasks."""
@@ -35,20 +35,32 @@ class FoldLoader:
             groups=grown(folds.groups, len(table.folded)),
             members=grown(folds.members, table.folded_members),
             tracks=grown(folds.tracks, len(table.stream_ranks)),
-            users=grown(folds.users, len(state.network.links)),
+            reservers=grown(folds.reservers, len(state.network.links)),
+            listed=grown(folds.listed, len(state.network.links)),
         )
         for folded in table.folded[self._groups :]:
             folds = self._with_group(folds, folded)
             state.heap.streams["is_track"][folded.streams.start : folded.streams.stop] = True
         state = state._replace(folds=folds)
+        return self._with_links(state) if self._listed < self._groups and self._expects_repeats(state) else state
+
+    def _expects_repeats(self, state: State) -> bool:
         clock = state.heap.clock[0]
-        if self.may_repeat and clock["timed"] and not clock["seed"] and not clock["tells_failures"]:
-            if np.count_nonzero(state.rows["kind"] == Kind.FOLDED) > 2 * table.folded_members:
-                find_link_owners(state, self._surveyed, len(state.rows), self._groups)
-                self._surveyed = len(state.rows)
-                folds.groups["rounds_after"] = np.where(folds.groups["owns_links"], _NEVER, EXACT_TRANSFERS)
-        elif self._surveyed:
-            folds.groups["owns_links"] = False
+        if not self.may_repeat or not clock["timed"] or clock["seed"]:
+            return False
+        if len(state.fabric.slow_pairs) and len(state.fabric.arcs):  # a route may pass a link that a fault slows later
+            return False
+        return bool(
+            self._listed or np.count_nonzero(state.rows["kind"] == Kind.FOLDED) > 2 * self._table.folded_members
+        )
+
+    def _with_links(self, state: State) -> State:
+        """List the links of the new groups, so that their launches can reserve them."""
+        while (needed := list_links(state, self._listed, self._groups)) > len(state.folds.links):
+            state.folds.listed[:] = 0
+            state = state._replace(folds=state.folds._replace(links=grown(state.folds.links, needed)))
+        state.folds.groups["rounds_after"][self._listed : self._groups] = EXACT_TRANSFERS
+        self._listed = self._groups
         return state
 
     def _with_group(self, folds: Folds, folded: FoldedCollective) -> Folds:
@@ -59,9 +71,8 @@ class FoldLoader:
             folds.rows[self._first_rows[schedule] : self._rows] = schedule.rows
         group = folds.groups[self._groups]
         group["known_ps"], group["first_notify"], group["gate"] = NONE, self._notifies, folded.streams[-1]
-        group["rounds_after"] = _NEVER
+        group["first_member"], group["reserved_ps"], group["rounds_after"] = folded.first_member, NONE, _NEVER
         group["period"], group["notifies"], group["size"] = schedule.period, schedule.notifies, size
-        group["first_member"], group["communicator"] = folded.first_member, folded.communicator
         self._fill_members(folds, folded)
         self._groups += 1
         self._notifies += size // schedule.period * schedule.notifies

@@ -10,9 +10,10 @@ from ..state import Mark, Outcome, Pause, Phase, State
 from ..table.kinds import Kind, Option, is_move, is_on_flag, is_signal, is_update, is_wait
 from ..table.rows import NEVER_PS, NONE
 from .costs import route_task
-from .folded import act_as_track, arrive
+from .folded import arrive, catch_up, must_let_catch_up
 from .progress import complete, start_if_idle, stop, tell_host
 from .signals import apply_overwrites, apply_update, block, can_pass, deliver, pass_wait, take_value, unblock, wake
+from .tracks import act_as_track
 
 #: About how many tasks run between two chances to cancel.
 _BUDGET = 1_000_000
@@ -114,6 +115,8 @@ def _act(state: State, stream: int) -> None:
     delay_ps = 0
     while delay_ps == 0:
         if cursor.phase == Phase.LATENCY:
+            if must_let_catch_up(state, stream, NONE):
+                return
             join_links(state.network, stream, clock.now_ps)
             cursor.phase, delay_ps = Phase.FLOWING, NONE
         elif cursor.phase == Phase.WORKING:
@@ -143,8 +146,10 @@ def advance(state: State, until_ps: int) -> int:
     while not clock.news:
         if tally.work + clock.completed > _BUDGET or not has_room_for_route(state.network, state.fabric):
             return Pause.BUDGET.value
-        if tally.dirty and (not clock.due or first.time_ps > clock.now_ps):
+        if tally.dirty and (not clock.due or first.time_ps > clock.now_ps or tally.behind):
             reshare(state.network, heap)
+        if tally.behind:
+            catch_up(state)
         if clock.held and (not clock.due or first.tie >= LAST):
             return Pause.HOLDING.value
         if until_ps != NEVER_PS and (not clock.due or first.time_ps > until_ps):

@@ -239,6 +239,8 @@ class Tally(Record):
     work: Int64
     #: The transfers that folded collectives have started.
     folded_transfers: Int64
+    #: The folded group that must catch up before anything else happens, plus one.
+    behind: Int64
 
 
 class Network(NamedTuple):

@@ -127,6 +127,44 @@ def test_repeated_calls_take_the_same_time(ending):
     assert folded.ok and folded.time_us == pytest.approx(full.time_us, rel=1e-6)
 
 
+def transfers_stepped(result):
+    return int(result.execution.timeline.state.network.tally["folded_transfers"][0])
+
+
+@rankloom.program(topology="h100:16", data=False)
+async def interrupted(rank, launches=8, at_us=0.0, folds=True):
+    """Each server all-reduces again and again. Meanwhile, all ranks exchange something once."""
+    server, world = rank.group(range(rank.id // 8 * 8, rank.id // 8 * 8 + 8)), rank.group()
+    hidden, sent, received = (rank.alloc(2**22) for _ in range(3))
+    with rank.fork(1) as (sub,):
+        sub.sleep(at_us)
+        if folds:
+            world.all_to_all(received, sent, stream=sub)
+        else:
+            world.all_to_all_v(received, sent, [2**18] * 16, [2**18] * 16, stream=sub)
+        for _ in range(launches):
+            server.all_reduce(hidden).wait()
+        rank.main.sleep(50_000)
+
+
+@pytest.mark.parametrize("folds", [True, False])
+def test_a_repeated_launch_is_slowed_by_what_comes_to_its_links_halfway(folds):
+    alone = rankloom.run_sync(interrupted, params={"at_us": 20_000, "folds": folds}, detail="folded")
+    launch_us = (alone.time_us - 50_000) / 8
+    for launches_before in (0.5, 3, 3.3, 5.9):
+        params = {"at_us": launches_before * launch_us, "folds": folds}
+        full, folded = both(rankloom.run_sync, interrupted, params=params)
+        assert folded.time_us == pytest.approx(full.time_us, rel=1e-9) and folded.time_us > alone.time_us + 1
+
+
+def test_links_that_are_shared_at_another_time_cost_no_more_transfers():
+    few, many = (
+        rankloom.run_sync(interrupted, params={"launches": launches, "at_us": 20_000}, detail="folded")
+        for launches in (8, 40)
+    )
+    assert many.time_us > few.time_us and transfers_stepped(many) == transfers_stepped(few) > 0
+
+
 def test_a_call_that_is_waited_for_is_one_task_and_the_result_says_what_it_folded():
     result = rankloom.run_sync(layers, detail="folded")
     assert result.tasks == 16 * (6 + 5 + 5)  # the computes, the first call with its events, and the other calls
