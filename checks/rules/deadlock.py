@@ -1,7 +1,7 @@
 """deadlock, timeout and task_failed: one finding for each root cause, with the ranks that are stuck behind it."""
 
 import traceback
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 from ...scheduler.execution import Execution
@@ -13,6 +13,7 @@ from ..causes import MOST_FINDINGS, first_faulty_signal, origin, with_notes, wit
 from ..stuck.dump import dump_lines
 from ..stuck.explain import describe_cause, error_of
 from ..stuck.wait_for_graph import Cause, Root, WaitGraph
+from ..walks import cycle_from, reach
 
 
 class Blame(NamedTuple):
@@ -52,16 +53,11 @@ def _victims(graph: WaitGraph) -> dict[Cause, set[int]]:
         for each in [found] if isinstance(found, Cause) else found:
             before.setdefault(each, []).append(task)
     victims: dict[Cause, set[int]] = {}
-    left = dict.fromkeys(graph.behind)
+    claimed: set[int] = set()
 
-    def claim(cause: Cause, tasks: list[int]) -> None:
-        ranks = victims.setdefault(cause, set())
-        while tasks:
-            if (task := tasks.pop()) in left:
-                del left[task]
-                if task in stuck:
-                    ranks.add(execution.rank(task))
-                tasks += before.get(task, ())
+    def claim(cause: Cause, tasks: Iterable[int]) -> None:
+        behind = reach(tasks, lambda task: before.get(task, ()), claimed)
+        victims.setdefault(cause, set()).update(execution.rank(task) for task in behind if task in stuck)
 
     faulty = _first_faulty_signal(execution)
     causes = sorted(
@@ -72,11 +68,11 @@ def _victims(graph: WaitGraph) -> dict[Cause, set[int]]:
         earlier = faulty or next((each for each in causes if each.root == Root.MISSING), None)
         unmet = cause.root in (Root.MISSING, Root.OVERWRITTEN, Root.WRAPPED)
         miscounted = faulty and unmet and execution.kind(cause.tasks[0]) == Kind.WAIT_FLAG
-        claim(earlier if earlier and (cause.root == Root.LOST or miscounted) else cause, list(before[cause]))
-    for task in list(left):
-        if task in left:
+        claim(earlier if earlier and (cause.root == Root.LOST or miscounted) else cause, before[cause])
+    for task in graph.behind:
+        if task not in claimed:
             cycle = _cycle(graph, task)
-            claim(faulty or graph.cycle_cause(cycle), list(cycle))
+            claim(faulty or graph.cycle_cause(cycle), cycle)
     return victims
 
 
@@ -87,16 +83,13 @@ def _first_faulty_signal(execution: Execution) -> Cause | None:
     return Cause(root, execution.rank(task), (task,))
 
 
-def _cycle(graph: WaitGraph, task: int) -> tuple[int, ...]:
-    path: dict[int, int] = {}
-    while task not in path:
-        path[task] = len(path)
-        following = graph.behind[task]
-        assert isinstance(following, list)
-        task = following[0]
-    cycle = list(path)[path[task] :]
-    start = cycle.index(min(cycle, key=graph.execution.name))
-    return tuple(cycle[start:] + cycle[:start])
+def _cycle(graph: WaitGraph, start: int) -> tuple[int, ...]:
+    def following(task: int) -> int:
+        awaited = graph.behind[task]
+        assert isinstance(awaited, list)
+        return awaited[0]
+
+    return tuple(cycle_from(start, following, key=graph.execution.name))
 
 
 def _grouped(execution: Execution, causes: list[Cause]) -> list[list[Cause]]:

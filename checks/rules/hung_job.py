@@ -13,6 +13,7 @@ import msgspec
 
 from ...scheduler.findings import Finding
 from ..causes import MOST_FINDINGS, with_remainder
+from ..walks import reach
 from ..wording import ranks_phrase
 from .mismatch.arguments import different_arguments, sides_of
 from .mismatch.calls import Call, CallLog, Ending, Locate
@@ -105,15 +106,12 @@ class _Job:
 
     def behind(self, ranks: Iterable[int]) -> set[int]:
         """These ranks, and all that wait for them, however indirectly."""
-        found, seen = set(ranks), set[Operation]()
-        queue = list(found)
-        while queue:
-            for operation in self.awaited_by.get(queue.pop(), ()):
-                if operation not in seen:
-                    seen.add(operation)
-                    queue += set(self.arrived[operation]) - found
-                    found.update(self.arrived[operation])
-        return found
+        found = reach(ranks, self._waiting_for, set[int | Operation]())
+        return {node for node in found if not isinstance(node, Operation)}
+
+    def _waiting_for(self, node: int | Operation) -> Sequence[int | Operation]:
+        """Operations wait for ranks, and ranks for operations."""
+        return self.arrived[node] if isinstance(node, Operation) else self.awaited_by.get(node, ())
 
     def awaited_alone(self, ranks: Sequence[int], absent: int) -> bool:
         """Whether one of these ranks waits for that one and for nobody else."""

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from ...walks import cycle_from
 from ...wording import counted, ranks_phrase
 from .calls import Ending
 from .matching import Matching, Operation
@@ -95,15 +96,8 @@ def _cycle(orders: dict[int, _Order], stuck: dict[int, tuple[Operation, int]]) -
     lowest_to_come: dict[Operation, int] = {}
     for rank in sorted(stuck, reverse=True):
         lowest_to_come |= dict.fromkeys(orders[rank].operations[stuck[rank][1] :], rank)
-    path: dict[int, int] = {}
-    rank = min(stuck)
-    while rank not in path:
-        path[rank] = len(path)
-        rank = lowest_to_come[stuck[rank][0]]
-    ranks = list(path)[path[rank] :]
-    steps = [_Step(rank, stuck[rank][0], stuck[ranks[at - 1]][0]) for at, rank in enumerate(ranks)]
-    first = ranks.index(min(ranks))
-    return steps[first:] + steps[:first]
+    ranks = cycle_from(min(stuck), lambda rank: lowest_to_come[stuck[rank][0]], key=int)
+    return [_Step(rank, stuck[rank][0], stuck[ranks[at - 1]][0]) for at, rank in enumerate(ranks)]
 
 
 def _describe(matching: Matching, orders: dict[int, _Order], steps: Sequence[_Step]) -> Mismatch:
