@@ -12,6 +12,7 @@ from ...ops.executor.executor import Executor
 from ...ops.groups.calls import Terms, Work
 from ...ops.groups.dispatch import Dispatcher
 from ...ops.groups.group import Group, How
+from ...ops.groups.recorded import RecordedGroup
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer
 from .records import Call, Issue, Record, Span
@@ -35,14 +36,7 @@ class _ScaledTerms(Terms, frozen=True):
         return msgspec.structs.replace(super().arguments(), reduction=self.asked)
 
 
-class _ScriptGroup(Group):
-    """Its calls carry a line of the script."""
-
-    site = 0
-
-    def _site(self, depth: int = 0) -> int:
-        return self.site
-
+class _ScriptGroup(RecordedGroup):
     def _terms(
         self, how: How, operation: str, count: int | None, dtype: str, op: str | None, root: int | None
     ) -> Terms:
@@ -99,7 +93,7 @@ class Caller:
 
     def issue(self, issue: Issue, operands: Sequence[Operands], site: int, stream: Stream | None) -> list[Work]:
         if (key := (issue.ranks, issue.group)) not in self._groups:
-            self._groups[key] = _ScriptGroup(self._dispatcher, self._main, *key, [], self._check_buffers)
+            self._groups[key] = _ScriptGroup(self._dispatcher, self._main, *key, check_buffers=self._check_buffers)
         group, works, messages = self._groups[key], [], []
         group.site = site
         for call, (input, output) in zip(issue.calls, operands, strict=True):

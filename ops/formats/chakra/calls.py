@@ -8,32 +8,13 @@ from ....scheduler.stream import Stream
 from ....scheduler.table.handles import Buffer
 from ...executor.executor import Executor
 from ...executor.rank import Rank
-from ...groups.calls import Call
-from ...groups.calls import Work as Handle
 from ...groups.dispatch import Dispatcher
 from ...groups.group import Group, How
 from ...groups.inline import InlineCall
+from ...groups.recorded import RecordedGroup
 from .nodes import WORLD, Work
 from .ordering import Schedule
 from .process_groups import Members
-
-
-class _TraceGroup(Group):
-    """Its calls carry a node's line."""
-
-    site = 0
-    _latest: Call
-
-    def latest_as_inline(self) -> InlineCall | None:
-        """The quick way to make the latest collective call again, if the run has one."""
-        return self._new_inline(self._latest) if self._dispatcher.early else None
-
-    def _site(self, depth: int = 0) -> int:
-        return self.site
-
-    def _collective(self, how: How, call: Call) -> Handle:
-        self._latest = call
-        return super()._collective(how, call)
 
 
 class Caller:
@@ -41,7 +22,7 @@ class Caller:
         self, rank: Rank, groups: Mapping[str, Members], schedule: Schedule, algorithms: Mapping[str, Executor]
     ) -> None:
         self._rank, self._members, self._schedule, self._algorithms = rank, groups, schedule, algorithms
-        self._groups: dict[Hashable, _TraceGroup] = {}
+        self._groups: dict[Hashable, RecordedGroup] = {}
         self._operands: dict[Hashable, tuple[Buffer, ...]] = {}
 
     def call(self, work: Work, operation: int, stream: Stream, site: int) -> None:
@@ -68,7 +49,7 @@ class Caller:
         """For a collective that has just been called."""
         return self._groups[work.group].latest_as_inline()
 
-    def _group(self, work: Work, operation: int) -> _TraceGroup:
+    def _group(self, work: Work, operation: int) -> RecordedGroup:
         """Messages that meet need no tag, as both ends have them in one order. The others keep theirs, as a name."""
         key: Hashable = work.group
         if work.is_message:
@@ -80,7 +61,7 @@ class Caller:
             else:
                 ranks, name = self._members[work.group], "world" if work.group == WORLD else work.group
             dispatcher = self._rank.launcher.state(Dispatcher)
-            self._groups[key] = _TraceGroup(dispatcher, self._rank.main, ranks, name, [], check_buffers=False)
+            self._groups[key] = RecordedGroup(dispatcher, self._rank.main, ranks, name, check_buffers=False)
         return self._groups[key]
 
     def _buffers(self, work: Work, group: Group) -> tuple[Buffer, ...]:
