@@ -122,7 +122,7 @@ class Effects:
         self.store = store
         self._taken = len(timeline.order)
         self._touches = self._table.touches_from(len(self._table))
-        self._touching = self._touches["task"]
+        self._touching = self._touches["task"].astype(np.int64)
 
     def take(self) -> list[Effect]:
         timeline = self._timeline
@@ -134,7 +134,7 @@ class Effects:
         rows = timeline.state.rows[tasks]
         if len(two := tasks[rows["options"] & Option.TWO_SOURCES != 0]):
             self._touches = self._table.touches_from(two.min())
-            self._touching = np.ascontiguousarray(self._touches["task"])
+            self._touching = self._touches["task"].astype(np.int64)
         return list(zip(tasks.tolist(), timeline.steps["marks"][tasks].tolist(), rows.tolist(), strict=True))
 
     def apply(self, effect: Effect) -> None:

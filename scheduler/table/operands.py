@@ -2,7 +2,6 @@
 
 import math
 import operator
-import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,14 +13,12 @@ from ...devices.machine import Device
 from .flag_values import Comparison
 from .handles import Buffer
 from .kinds import Kind, Option, is_local_move, is_read
-from .rows import PS_PER_US, Mode
+from .rows import PS_PER_US, Mode, pack_touch
 
 #: Of a flag task: a whole number, or a flag to take it from.
 Value = int | Buffer
 _MAX_DELAY_US = 1e12
 _READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
-#: A touch without its task.
-_pack_touch = struct.Struct("qqq").pack
 _CROSSING = {
     Kind.WRITE: "use read to take from a peer",
     Kind.WRITE_REDUCE: "use read_reduce to take from a peer",
@@ -52,7 +49,7 @@ def operand_touches(kind: int, rank: int, reads: Iterable[Buffer], writes: Itera
             if type(buffer) is not Buffer or buffer.rank != rank:
                 check_local(Kind(kind), rank, [buffer])
             if size_bytes := buffer.count * buffer.item_bytes:
-                touches.append(_pack_touch(buffer.address, size_bytes, mode))
+                touches.append(pack_touch(mode, buffer.address, size_bytes))
                 total_bytes += size_bytes
         mode = _WRITE
     return touches, total_bytes

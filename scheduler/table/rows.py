@@ -42,10 +42,10 @@ class Row(Record):
 class Touch(Record):
     """Memory that a task touches besides the operands of a move."""
 
-    task: Int64
+    task: Int32
+    mode: Int32
     address: Int64
     size_bytes: Int64
-    mode: Int64
 
 
 ROW, TOUCH = layout(Row), layout(Touch)
@@ -57,3 +57,5 @@ OPERANDS = struct.Struct("nnn")
 pack_row = struct.Struct(f"BBBBiii{OPERANDS.format}").pack
 #: Takes kind, stream, site, ref and amount.
 pack_signal = struct.Struct("B3xiii16xq").pack
+#: The two parts of a touch: its task, and the rest.
+pack_task, pack_touch = struct.Struct("=i").pack, struct.Struct("=iqq").pack

@@ -5,7 +5,6 @@ import bisect
 import collections
 import copy
 import functools
-import struct
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import FrameType
@@ -25,7 +24,7 @@ from .handles import Buffer, Event, Flag, Mailbox, Notify, Region
 from .kinds import Kind, is_signal
 from .operands import compute_ps
 from .records import Ints
-from .rows import ROW, TOUCH, Mode, Rows, Touches
+from .rows import ROW, TOUCH, Mode, Rows, Touches, pack_task, pack_touch
 from .schedule import FoldedCollective, Schedule
 from .signals import Signals
 from .sites import Sites
@@ -43,7 +42,6 @@ _WORTH_STOWING = 100_000
 _MOST_SHARED_ACTIONS = 1024
 #: Small batches gather in the tail, which stays in the processor's cache up to about this size.
 _LONGEST_TAIL_BYTES = 2**17
-_pack_task = struct.Struct("q").pack
 _getframe = sys._getframe
 Element = TypeVar("Element", bound=np.generic)
 Named = TypeVar("Named", Notify, Event)
@@ -129,7 +127,7 @@ class TaskTable:
         self.folded: list[FoldedCollective] = []
         #: Of all of those together.
         self.folded_members = self.folded_transfers = 0
-        self._touches = array.array("q")
+        self._touches = array.array("i")
         self._stored = np.empty(0, ROW)
         self._stored_count = 0
         self._max_tasks = MAX_TASKS
@@ -187,7 +185,7 @@ class TaskTable:
 
     def touches_from(self, task: int, end: int = sys.maxsize) -> Touches:
         """The touches of the tasks from this one on, up to the task `end`."""
-        width = TOUCH.itemsize // 8
+        width = TOUCH.itemsize // self._touches.itemsize
         places = range(0, len(self._touches), width)
         low, high = (bisect.bisect_left(places, each, key=self._touches.__getitem__) for each in (task, end))
         return np.frombuffer(self._touches[low * width : high * width], TOUCH)
@@ -217,12 +215,12 @@ class TaskTable:
     def touch(self, buffer: Buffer, mode: Mode) -> None:
         """Note that the next task to be queued touches `buffer`."""
         if buffer.count:
-            self._touches.fromlist([len(self), buffer.address, buffer.count * buffer.item_bytes, mode])
+            self._touches.frombytes(pack_task(len(self)) + pack_touch(mode, buffer.address, buffer.size_bytes))
 
     def add_touches(self, touches: Sequence[bytes]) -> None:
         """Note what the last task touches. Each is packed, and lacks only its task."""
         if touches:
-            task = _pack_task(self._stored_count + len(self.tail) // _ROW_BYTES - 1)
+            task = pack_task(self._stored_count + len(self.tail) // _ROW_BYTES - 1)
             self._touches.frombytes(task + task.join(touches))
 
     def replace_row(self, task: int, row: bytes) -> None:
@@ -254,7 +252,7 @@ class TaskTable:
         rows, past = self.rows[tasks], copy.copy(self)
         rows["kind"][~is_signal(rows["kind"])] = Kind.SYNCHRONIZE  # what they referred to may be gone
         self.actions, self._shared_actions = self.actions[: self.pinned_actions], {}
-        self.launches, self.host_waits, self._touches = [], [], array.array("q")
+        self.launches, self.host_waits, self._touches = [], [], array.array("i")
         self.gpu_calls, self.packet_flags = {}, {}
         self._stored, self._stored_count = np.empty(0, ROW), 0
         self._store(rows)
