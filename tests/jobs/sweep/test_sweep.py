@@ -10,7 +10,7 @@ import rankloom
 from rankloom.cli import invoke
 from rankloom.jobs.sweep.options import SweepOptions
 
-BIRS_READY = Path(__file__).parents[2] / "examples" / "bugs" / "birs_ready.py"
+BIRS_READY = Path(__file__).parents[3] / "examples" / "bugs" / "birs_ready.py"
 K, M = 2**10, 2**20
 
 

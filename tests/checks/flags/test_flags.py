@@ -9,7 +9,7 @@ import pytest
 import rankloom
 from rankloom.checks.flags import counters as flag_counters
 
-BUGS = Path(__file__).parents[2] / "examples" / "bugs"
+BUGS = Path(__file__).parents[3] / "examples" / "bugs"
 
 
 def flag(peer, place=0, dtype="int32"):
