@@ -23,8 +23,6 @@ class FoldedGroup(Record):
     #: Until when the present launch has its links reserved, or NONE.
     reserved_ps: Int64
     launches: Int64
-    #: Its transfers' times are rounded once the run has made so many folded transfers.
-    rounds_after: Int64
     first_end_ps: Int64
     first_notify: Int64
     #: Every `period` members repeat the same rows, on `notifies` notifies of their own.
@@ -42,8 +40,6 @@ class FoldedGroup(Record):
     last_arrival: Int32  # a task
     gathers: Bool
     may_repeat: Bool
-    #: Whether the present launch reserved its links, even if it has lost them since.
-    began_alone: Bool
 
 
 class FoldedMember(Record):

@@ -10,10 +10,6 @@ from ..table.schedule import FoldedCollective, Schedule
 from ..table.table import TaskTable, grown
 from .tracks import list_links
 
-#: Sharing links exactly among so many takes a second or two.
-EXACT_TRANSFERS = 1_000_000
-_NEVER = np.iinfo(np.int64).max
-
 
 def no_folds() -> Folds:
     records = (np.zeros(0, each) for each in (ROW, GROUP, MEMBER, TRACK, np.int64, np.int32, np.int32, np.int32))
@@ -59,7 +55,6 @@ class FoldLoader:
         while (needed := list_links(state, self._listed, self._groups)) > len(state.folds.links):
             state.folds.listed[:] = 0
             state = state._replace(folds=state.folds._replace(links=grown(state.folds.links, needed)))
-        state.folds.groups["rounds_after"][self._listed : self._groups] = EXACT_TRANSFERS
         self._listed = self._groups
         return state
 
@@ -71,7 +66,7 @@ class FoldLoader:
             folds.rows[self._first_rows[schedule] : self._rows] = schedule.rows
         group = folds.groups[self._groups]
         group["known_ps"], group["first_notify"], group["gate"] = NONE, self._notifies, folded.streams[-1]
-        group["first_member"], group["reserved_ps"], group["rounds_after"] = folded.first_member, NONE, _NEVER
+        group["first_member"], group["reserved_ps"] = folded.first_member, NONE
         group["period"], group["notifies"], group["size"] = schedule.period, schedule.notifies, size
         self._fill_members(folds, folded)
         self._groups += 1

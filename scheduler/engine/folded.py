@@ -60,7 +60,7 @@ def arrive(state: State, stream: int) -> None:
         _start_member(state, number)
     if group.arrived == group.size:
         group.arrived, group.ended, group.last_arrival = 0, 0, cursor.task
-        group.launches, group.began_alone, group.reserved_ps = group.launches + 1, False, NONE
+        group.launches, group.reserved_ps = group.launches + 1, NONE
         if not clock.timed:
             _release_all(state, group)
 
@@ -93,7 +93,7 @@ def act_as_gate(state: State, number: int) -> None:
         return
     group.gathers = False
     if not group.arrived and _reserve_links(state, number):
-        group.began_alone, group.reserved_ps = True, NEVER_PS
+        group.reserved_ps = NEVER_PS
         if group.known_ps != NONE:
             group.reserved_ps = now_ps + min(group.known_ps, NEVER_PS - now_ps)
             schedule(state.heap, group.gate, group.known_ps, False)

@@ -5,7 +5,6 @@ from ..heap import schedule
 from ..jit import inline, kernel
 from ..network.flows import has_room_for_route, join_links, leave_links
 from ..network.routes import signal_ps
-from ..network.ticks import rounded_ps, tick_of
 from ..state import Phase, State
 from ..table.kinds import Kind, Option, has_peer, is_overhead
 from ..table.rows import NEVER_PS, NONE, Row
@@ -72,20 +71,6 @@ def _start_tracks(state: State, member: FoldedMember) -> int:
 
 
 @inline
-def _start_transfer(state: State, stream: int, group: FoldedGroup, delay_ps: int) -> None:
-    """Have a track that has its route join its links after about this delay."""
-    flow, tally = state.network.flows[stream], state.network.tally[0]
-    tally.folded_transfers += 1
-    least_ps = flow.left / state.network.links[state.network.hops[flow.first_hop].link].capacity
-    may_round = tally.folded_transfers > group.rounds_after and not group.began_alone
-    flow.is_rounded = may_round and least_ps + delay_ps < NEVER_PS / 2
-    if flow.is_rounded:
-        delay_ps = rounded_ps(state.heap, delay_ps, tick_of(int(least_ps)))
-    state.heap.streams[stream].phase = Phase.LATENCY
-    schedule(state.heap, stream, delay_ps, False)
-
-
-@inline
 def _run_ahead(state: State, stream: int, ready: int) -> int:
     """Take a track to its next wait that must block, or to the next thing that it shares: links, cores or its end.
 
@@ -113,8 +98,9 @@ def _run_ahead(state: State, stream: int, ready: int) -> int:
                     ready = _make_ready(state, notifies[notify] - 1, ready)
                 notifies[notify] = ~track.reached_ps
             elif state.network.flows[stream].hops:
-                _start_transfer(state, stream, group, track.reached_ps - now_ps)
-                return ready
+                state.network.tally[0].folded_transfers += 1
+                cursor.phase = Phase.LATENCY
+                break
         track.row += 1
     is_done = track.row == track.end_row
     if is_done and stream != state.folds.members[track.member].first_track:

@@ -10,7 +10,6 @@ from ..heap import EventHeap, schedule, unschedule
 from ..jit import inline
 from ..table.rows import NEVER_PS
 from .state import Flow, Link, Network
-from .ticks import rounded_ps, tick_of
 
 
 @inline
@@ -64,21 +63,13 @@ def _find_soonest(network: Network, link: Link) -> None:
 
 
 @inline
-def _end_tick_ps(flow: Flow, now_ps: int, delay_ps: int) -> int:
-    """For a flow whose last byte goes after `delay_ps`."""
-    return tick_of(now_ps + delay_ps - flow.since_ps) if flow.is_rounded and delay_ps < NEVER_PS // 2 else 1
-
-
-@inline
-def _schedule_ties(network: Network, heap: EventHeap, link: Link, served: float, within_ps: int) -> None:
-    """Have just those of a bottleneck's flows on the event heap that end within this time."""
+def _schedule_ties(network: Network, heap: EventHeap, link: Link, served: float, delay_ps: int) -> None:
+    """Have just those of a bottleneck's flows on the event heap that end after `delay_ps`."""
     at = network.bundles[link.own].first_hop
     while at:
         stream = network.hops[at].stream
-        delay_ps = _delay_ps(network.flows[stream].finish - served, link.rate)
-        if delay_ps <= within_ps:
-            tick_ps = _end_tick_ps(network.flows[stream], heap.clock[0].now_ps, delay_ps)
-            schedule(heap, stream, rounded_ps(heap, delay_ps, tick_ps), False)
+        if _delay_ps(network.flows[stream].finish - served, link.rate) == delay_ps:
+            schedule(heap, stream, delay_ps, False)
         else:
             unschedule(heap, stream)
         at = network.hops[at].next
@@ -90,11 +81,9 @@ def time_bottleneck(network: Network, heap: EventHeap, link: Link) -> None:
         _find_soonest(network, link)
     stream, served = network.hops[link.soonest].stream, served_by(link, heap.clock[0].now_ps)
     delay_ps = _delay_ps(network.flows[stream].finish - served, link.rate)
-    tick_ps = _end_tick_ps(network.flows[stream], heap.clock[0].now_ps, delay_ps)
-    delay_ps = rounded_ps(heap, delay_ps, tick_ps)
-    is_tied = _delay_ps(link.runner_up - served, link.rate) <= delay_ps + tick_ps // 2
+    is_tied = _delay_ps(link.runner_up - served, link.rate) == delay_ps
     if is_tied or link.was_tied:
-        _schedule_ties(network, heap, link, served, delay_ps + tick_ps // 2)
+        _schedule_ties(network, heap, link, served, delay_ps)
     else:
         schedule(heap, stream, delay_ps, False)
     link.was_tied = is_tied

@@ -166,7 +166,6 @@ class Flow(Record):
     first_hop: Int32
     last_hop: Int32
     own_link: Int32
-    is_rounded: Bool  # see `ticks`
 
 
 class Hop(Record):

@@ -38,14 +38,20 @@ def test_random_programs_take_the_same_time(seed):
     assert folded.time_us == pytest.approx(full.time_us, rel=1e-6)
 
 
-def test_random_programs_keep_their_time_when_transfers_are_rounded(monkeypatch):
-    monkeypatch.setattr("rankloom.scheduler.engine.fold_loader.EXACT_TRANSFERS", 0)
-    errors = []
-    for seed in range(18, 30):
-        full, folded = both(rankloom.run_sync, random_program(seed), topology=TOPOLOGIES[seed % 6], data=False)
-        assert folded.ok
-        errors.append(abs(folded.time_us / full.time_us - 1))
-    assert 1e-5 < max(errors) < 0.01
+@pytest.mark.parametrize("network", ["nics_per_server=2", "servers_per_leaf=2,oversubscription=4"])
+def test_collectives_that_share_a_link_step_by_step_keep_their_time(network):
+    """Whether they fall into lockstep turns on tiny delays, and can change the time by a tenth."""
+
+    @rankloom.program(topology=f"h100:64,{network}", data=False, launches=1)
+    async def program(rank):
+        inner, outer = rank.group(range(rank.id // 4 * 4, rank.id // 4 * 4 + 4)), rank.group(range(rank.id % 4, 64, 4))
+        hidden = rank.alloc(114688)
+        for _ in range(5):
+            inner.all_reduce(hidden).wait()
+            outer.all_reduce(rank.alloc(90112), algorithm="nhr")
+
+    full, folded = both(rankloom.run_sync, program)
+    assert folded.time_us == pytest.approx(full.time_us, rel=1e-6)
 
 
 @pytest.mark.parametrize(
