@@ -1,7 +1,6 @@
 """The report page of a run, a check or a sweep: one HTML file that needs no network."""
 
 import itertools
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
@@ -118,7 +117,7 @@ def _header(title: str, summary: Sequence[str], caveat: str) -> Element:
     if summary and summary[0].endswith(f": {title}"):
         verdict, summary = summary[0].removesuffix(f": {title}"), summary[1:]
         badge = _badge(verdict, caveat)
-    lines = [tag("p", _without_flags(line.removeprefix("  "))) for line in summary]
+    lines = [tag("p", line.removeprefix("  ").removesuffix(", which --json lists")) for line in summary]
     first, rest = lines[:_MOST_OPEN_SUMMARY_LINES], lines[_MOST_OPEN_SUMMARY_LINES:]
     more = tag("details", tag("summary", f"and {len(rest):,} more"), *rest) if rest else None
     return tag("header", tag("div.title", badge, tag("h1", title)), *first, more)
@@ -128,11 +127,6 @@ def _badge(verdict: str, caveat: str) -> Element:
     if verdict != "ok":
         return tag("span.verdict.bad", verdict)
     return tag("span.verdict", caveat) if caveat else tag("span.verdict.good", verdict)
-
-
-def _without_flags(line: str) -> str:
-    """A page's reader may have used Python or the service, which have the same options but no flags."""
-    return re.sub(r"; see --([a-z-]+)$", r"; see the option “\1”", line).removesuffix(", which --json lists")
 
 
 def _timeline(execution: Execution) -> Element:

@@ -133,9 +133,11 @@ class OtherCounts:
         usual_count = result.case.shapes[0].count
         served = sorted([usual_count, *launches_at])
         skipped = sorted({*self._counts} - {*served, *refusals})
-        covered, left_out = [], ["other counts; see --count"]
+        covered, left_out = [], ["other counts; see the count option"]
         if skipped:
-            left_out = [f"other counts, such as {_listed(skipped)}, which the budget did not allow; see --count"]
+            left_out = [
+                f"other counts, such as {_listed(skipped)}, which the budget did not allow; see the count option"
+            ]
         if launches_at:
             covered.append(f"{counted(len(served), 'count')} from {served[0]:,} to {served[-1]:,}")
             if (fewest := min(launches_at.values())) < result.launches:

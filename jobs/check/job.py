@@ -99,7 +99,7 @@ class _Check:
         is_open = self.options.root is None and "root" not in case.executor.defaults
         if not (result.ok and is_open and case.executor.collective.name in ROOTED and result.ranks > 1):
             return result
-        return result.covering(Coverage(not_covered=(f"roots other than {case.shapes[0].root}; see --root",)))
+        return result.covering(Coverage(not_covered=(f"roots other than {case.shapes[0].root}; see the root option",)))
 
     async def _is_not_served(self, variant: CheckOptions, error: UsageError) -> bool:
         """An edge count may be refused in any words, unless the usual count is refused too."""
@@ -151,7 +151,7 @@ class _Check:
             if not result.ok:
                 return result.covering(Coverage((f"count {usual.case.shapes[0].count:,}, with no finding",)))
             usual = usual.covering(Coverage((f"also count {count:,}, {words}",)))
-        return usual.covering(Coverage(not_covered=("other counts; see --count",)))
+        return usual.covering(Coverage(not_covered=("other counts; see the count option",)))
 
     async def _with_worst(self, variant: CheckOptions, usual: CheckResult, budget: int) -> CheckResult:
         """An operator whose sizes depend on data may name the parameters that strain it most."""

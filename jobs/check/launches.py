@@ -71,7 +71,7 @@ def with_launch_coverage(result: CheckResult) -> CheckResult:
     if repeats(result):
         why = "later ones repeat these" if result.usage.remembers else "each leaves nothing behind"
         return result.covering(Coverage((f"any number of launches, since {why}",)))
-    left_out, execution = [f"more than {counted(result.launches, 'launch')}; see --launches"], result.execution
+    left_out, execution = [f"more than {counted(result.launches, 'launch')}; see the launches option"], result.execution
     if wrap := first_wrap(execution):
         wait, launch = wrap
         dtype = execution.table.flag_buffer(execution.rows["ref"][wait]).dtype

@@ -57,9 +57,9 @@ def why_in_full(execution: Execution) -> str | None:
 
 def coverage_of(folded: Sequence[Folded]) -> Coverage:
     sampled = [each for each in folded if each.judged_ranks < each.ranks]
-    left_out = [f"the tasks of {each.algorithm} on all {each.ranks:,} ranks; see --detail" for each in sampled]
+    left_out = [f"the tasks of {each.algorithm} on all {each.ranks:,} ranks; see the detail option" for each in sampled]
     left_out += [
-        f"launches of {each.algorithm} unlike its first two, as a file or a clock could make them; see --detail"
+        f"launches of {each.algorithm} unlike its first two, as a file or clock could make them; see the detail option"
         for each in folded
         if each.assumed_repeatable
     ]

@@ -126,5 +126,5 @@ async def test_coverage_has_the_same_words_everywhere(job, tmp_path):
 async def test_a_root_that_was_left_open_is_named_as_not_covered():
     left_open = await check("broadcast/ring", topology="flat:2", count=4)
     given = await check("broadcast/ring", topology="flat:2", count=4, root=1)
-    assert "roots other than 0; see --root" in left_open.coverage.not_covered
+    assert "roots other than 0; see the root option" in left_open.coverage.not_covered
     assert "root" not in str(given.coverage)

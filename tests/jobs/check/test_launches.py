@@ -206,7 +206,10 @@ async def test_only_an_executor_that_reads_no_outside_state_is_proved_to_repeat(
     proved, tried = await rankloom.check("all_reduce/ring", **SMALL), await rankloom.check(own, **SMALL)
     assert (proved.launches, proved.coverage.not_covered) == (2, ())
     assert proved.coverage.covered[0].startswith("any number of launches")
-    assert (tried.coverage.covered, tried.coverage.not_covered) == ((), ("more than 300 launches; see --launches",))
+    assert (tried.coverage.covered, tried.coverage.not_covered) == (
+        (),
+        ("more than 300 launches; see the launches option",),
+    )
 
 
 async def test_launches_that_grow_stay_within_the_budget():
