@@ -18,10 +18,9 @@ _ROUNDING_PS = 2
 
 
 class CriticalPath(NamedTuple):
-    """Each task answers for the time from the end of the one before it on the path, up to its own `until_ps`."""
+    """Each task answers for the time from the end of the one before it on the path, up to its own end."""
 
     tasks: Ints
-    until_ps: Ints
     #: One row for each of `PARTS`, and one column for each task.
     parts_ps: Ints
 
@@ -35,9 +34,7 @@ def critical_path(execution: Execution, costs: Costs) -> CriticalPath:
     tasks = np.array(path[::-1], np.int64)
     # A wait clears its bit before it has paid for doing so, so a blocking record behind it can end first.
     until_ps = np.minimum.accumulate(execution.steps["end_ps"][tasks][::-1])[::-1]
-    return CriticalPath(
-        tasks, until_ps, _split(execution, costs, tasks, np.diff(until_ps, prepend=execution.started_ps))
-    )
+    return CriticalPath(tasks, _split(execution, costs, tasks, np.diff(until_ps, prepend=execution.started_ps)))
 
 
 def _last_task(execution: Execution) -> int:
