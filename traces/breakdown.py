@@ -176,8 +176,9 @@ class Breakdown:
     @property
     def caveat(self) -> str:
         """Empty, unless the run ended later than its last completed task."""
-        late = self.active_us < self.total.time_us
-        return f"Links and ranks cover the first {format_us(self.active_us)}; no task completed after that." * late
+        if self.active_us >= self.total.time_us:
+            return ""
+        return f"Links and ranks cover the first {format_us(self.active_us)}; no task completed after that."
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -70,7 +70,8 @@ def _targets_text(targets: list[dict[str, Any]]) -> str:
     for target in targets:
         lines.append(f"  {target['name']:<{width}}  {target['summary']}")
         params = [key if value in (None, "") else f"{key}={value}" for key, value in target["params"].items()]
-        lines += [f"  {'':<{width}}    --param {' '.join(params)}"] * bool(params)
+        if params:
+            lines.append(f"  {'':<{width}}    --param {' '.join(params)}")
     return "\n".join(
         [
             *lines,

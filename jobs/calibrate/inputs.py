@@ -93,7 +93,8 @@ def _completed(path: str, found: list[Measurement], options: CalibrateOptions, n
     machine = None
     if options.topology is None and not any(each.topology for each in found):
         machine = _in_name(path, [name for name in PRESETS if name != "flat"])
-        notes += [f"took {machine} from the name of {path}"] * bool(machine)
+        if machine:
+            notes.append(f"took {machine} from the name of {path}")
     return [
         each._replace(collective=each.collective or collective, topology=each.topology or machine) for each in found
     ]

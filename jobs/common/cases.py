@@ -52,7 +52,8 @@ class Case:
         if not self.executor.defaults.get("sized", True):
             return f"{self.executor.name} on {self.topology.name}"
         params = (f"{key}={value}" for key, value in shape.params.items() if isinstance(value, int | float | str))
-        words = [f"{counts} of {shape.element.name}", *["in place"] * shape.in_place, *params]
+        placement = ["in place"] if shape.in_place else []
+        words = [f"{counts} of {shape.element.name}", *placement, *params]
         return f"{self.executor.name} on {self.topology.name}, {', '.join(words)}"
 
     @functools.cached_property
@@ -63,7 +64,7 @@ class Case:
         return sum(max(each) if shape.in_place else sum(each) for each in sizes) * shape.element.size_bytes
 
     def command(self, replay: str) -> str | None:
-        light = ["--no-data"] * (self.data_bytes > _MOST_REPLAYED_BYTES)
+        light = ["--no-data"] if self.data_bytes > _MOST_REPLAYED_BYTES else []
         return shlex.join(["rankloom", "run", *self.words, *light, "--replay", replay]) if self.words else None
 
 
@@ -150,7 +151,8 @@ def _counts(
     if 0 < size_bytes < unit_bytes:
         raise UsageError(f"size: {size_bytes} bytes is less than one element for each part, which takes {unit_bytes}")
     rounded = size_bytes - size_bytes % unit_bytes
-    return (size_bytes // unit_bytes,), [f"size rounded down to {rounded:,} bytes"] * (rounded != size_bytes)
+    notes = [f"size rounded down to {rounded:,} bytes"] if rounded != size_bytes else []
+    return (size_bytes // unit_bytes,), notes
 
 
 def _words(target: Target, executor: Executor, given: Mapping[str, Any]) -> tuple[str, ...]:
@@ -165,7 +167,10 @@ def _words(target: Target, executor: Executor, given: Mapping[str, Any]) -> tupl
             pairs = [word for item in items for word in (str(spec.flag), "{}={}".format(*item))]
             words += pairs if spellable else [""]
         elif key == "in_place" and value is not None:
-            words += ["--in-place"] if value else ["--in-place", "false"] * bool(executor.ranks)
+            if value:
+                words.append("--in-place")
+            elif executor.ranks:
+                words += ["--in-place", "false"]
         elif value is not None and key != "launches":
             value = (
                 element_type(value).name if key == "dtype" else ",".join(map(str, value)) if key == "count" else value

@@ -283,4 +283,6 @@ def _orders(sums: list[Sum]) -> list[str]:
         spans = sorted({(each.start, each.stop) for each in found})
         where = f"output[{spans[0][0]}:{spans[0][1]}]" + (f" and {len(spans) - 1} more" if len(spans) > 1 else "")
         lines.append(f"  {order}  {where} of {ranks_phrase(each.rank for each in found)}")
-    return lines + [f"  and {len(places) - _MOST_ORDERS:,} more"] * (len(places) > _MOST_ORDERS)
+    if len(places) > _MOST_ORDERS:
+        lines.append(f"  and {len(places) - _MOST_ORDERS:,} more")
+    return lines

@@ -90,7 +90,8 @@ async def _as_json(case: Case) -> ExportResult:
     program.default_launches = case.launches or program.default_launches
     held = f"{counted(len(program), 'task')} in {counted(len(program.launches), 'launch')}"
     notes = [f"{held}, for any number of launches" if program.repeats else f"{held}; the file can run no more launches"]
-    notes += [f"it has findings, and so has the file: {', '.join(dict.fromkeys(kinds))}"] * bool(kinds)
+    if kinds:
+        notes.append(f"it has findings, and so has the file: {', '.join(dict.fromkeys(kinds))}")
     if program.topology is None:
         notes.append("the file cannot name this machine: for the same times, give it the same --topology")
     notes += [f"it holds one branch: {each}" for each in branches_taken(execution.replay.branches, usage.asked)]
@@ -124,8 +125,10 @@ async def _for_gpus(case: Case, format: str, options: ExportOptions) -> ExportRe
     if collective in ROOTED:
         notes.append(f"right only for root {root}: the runtimes do not look at a call's root")
     notes.append("checked here, not on a GPU" + ("" if checked.claim else "; with no claim, results were not checked"))
-    notes += ["its atomic reduces are fixed in one of their orders"] * (not checked.deterministic)
-    notes += ["every launch of the file does what the executor's first does"] * checked.usage.counts_launches
+    if not checked.deterministic:
+        notes.append("its atomic reduces are fixed in one of their orders")
+    if checked.usage.counts_launches:
+        notes.append("every launch of the file does what the executor's first does")
     return ExportResult(target=case.title, format=format, text=text, notes=notes)
 
 

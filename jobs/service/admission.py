@@ -64,7 +64,7 @@ def _admit_cases(cases: Iterator[_Tried], options: ShapeOptions, limits: Mapping
             require_possible(fault, case.topology.size)
         _require_room(case, getattr(options, "data", False), limits)
         if not isinstance(options, PlanOptions):  # a plan also serves shapes that cannot be run
-            with contextlib.suppress(*[Unsupported] * skippable):
+            with _skipping_unsupported(skippable):
                 dry_run(case)
 
 
@@ -90,7 +90,7 @@ def _cases(target: str | Document, options: ShapeOptions, limits: Mapping[str, f
         skippable = bool(varied or ranks or tried[1:])
         for params in tried:
             shape = _shape(given, **varied, topology=spec, params=params or None)
-            with contextlib.suppress(*[Unsupported] * skippable):
+            with _skipping_unsupported(skippable):
                 yield _case(target, each, shape, len(found) > 1, limits), skippable
 
 
@@ -143,6 +143,10 @@ def _case(
 
 async def _nothing(rank: object) -> None:
     pass
+
+
+def _skipping_unsupported(skippable: bool) -> contextlib.AbstractContextManager[None]:
+    return contextlib.suppress(Unsupported) if skippable else contextlib.nullcontext()
 
 
 def _require_room(case: Case, data: bool, limits: Mapping[str, float]) -> None:

@@ -53,7 +53,9 @@ class StressResult(ParallelResult):
         if self.faults:
             right = sum(each.blame == "right" for each in self.faults)
             lines.append(f"{counted(len(self.faults), 'single fault')}: {right:,} noticed and blamed on the right rank")
-        return lines + ["seeds only sample the interleavings; `check` covers them all"] * self.ok
+        if self.ok:
+            lines.append("seeds only sample the interleavings; `check` covers them all")
+        return lines
 
     def _tables(self) -> list[list[str]]:
         if not self.faults:

@@ -56,7 +56,7 @@ def write_plot(path: PathLike, title: str, named: Mapping[str, Sequence[Row]]) -
     for number, (name, rows) in enumerate(named.items()):
         sizes = [row.size_bytes or None for row in rows]
         style: dict[str, Any] = {"color": f"C{number}", "marker": _MARKERS[number // _COLOURS % len(_MARKERS)], "ms": 4}
-        label = name + " (broken)" * any(row.status == "failed" for row in rows)
+        label = f"{name} (broken)" if any(row.status == "failed" for row in rows) else name
         lines[label] = times.plot(sizes, [row.time_us or None for row in rows], **style)[0]
         rates.plot(sizes, [row.busbw_gbps for row in rows], **style)
         limits.setdefault((rows[0].topology, rows[0].collective), {}).update(

@@ -40,7 +40,8 @@ async def synth_job(collective: str, options: SynthOptions, progress: Progress |
     search_s = time.perf_counter() - started
     candidates = [search.best, *built_ins] if search.best else built_ins
     if not candidates:
-        why = "; ".join([*["the search ran out of time"] * search.was_cut_short, *search.refusals[:1], *refusals[:1]])
+        out_of_time = ["the search ran out of time"] if search.was_cut_short else []
+        why = "; ".join([*out_of_time, *search.refusals[:1], *refusals[:1]])
         raise Unsupported(f"no schedule was found for {case.title}: {why}")
     chosen, program = await _first_proved(candidates)
     result = SynthResult(

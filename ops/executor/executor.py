@@ -87,7 +87,8 @@ def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
         if type(default) is not int or number % 1 == 0:
             return int(number) if type(default) is int else number
     if isinstance(default, int | float) or hint in (int, float, "int", "float"):
-        raise UsageError(f"parameter {name} takes a {'whole ' * (type(default) is int)}number, not {value!r}")
+        wanted = "whole number" if type(default) is int else "number"
+        raise UsageError(f"parameter {name} takes a {wanted}, not {value!r}")
     return value
 
 

@@ -113,7 +113,9 @@ class Comparable:
         reads = tuple(sorted(reads, key=str)) if len(reads) > 1 else reads
         is_plain_local = to.rank == reads[0].rank and not is_packet_move(kind) and not is_host_copy(kind)
         name = _name(kind if not is_plain_local else Kind.LOCAL_REDUCE if kind in REDUCES else Kind.LOCAL_COPY)
-        how = f"{REDUCTIONS[op]} of {ELEMENT_TYPES[element].name}" + ", atomic" * bool(options & Option.ATOMIC)
+        how = f"{REDUCTIONS[op]} of {ELEMENT_TYPES[element].name}"
+        if options & Option.ATOMIC:
+            how += ", atomic"
         return name, (to,), reads, how if kind in REDUCES else None
 
     def orderings(self, among: set[int]) -> Ints:

@@ -414,7 +414,7 @@ class ExportedProgram(Struct, kw_only=True, forbid_unknown_fields=True):
     def _pieces(self) -> Iterator[bytes]:
         for place, name in enumerate(self.__struct_fields__[:-1]):
             value = getattr(self, name)
-            yield b"," * (place > 0) + b"{" * (place == 0) + f'\n"{name}":'.encode()
+            yield (b"," if place else b"{") + f'\n"{name}":'.encode()
             yield _one_a_line(value) if isinstance(value, list) else msgspec.json.encode(value)
         for place, launch in enumerate(self.launches):
             yield (b"," if place else b',\n"launches":[') + b'{"stops":' + msgspec.json.encode(launch.stops)

@@ -91,8 +91,8 @@ class _ImportedAlgo:
         async def body(rank: Rank) -> None:
             shape = rank.collective_launch.shape
             if rank.id == 0:
-                judges = rank.launcher.judges
-                judges += [_in_its_terms] * (_in_its_terms not in judges)
+                if _in_its_terms not in rank.launcher.judges:
+                    rank.launcher.judges.append(_in_its_terms)
                 self._tell_if_skipped(rank, shape.count * self._factor * shape.element.size_bytes)
             await play(*self._lowered(shape.count, shape.element, shape.op, in_place), rank)
             rank.collective_launch.divide_sums(rank.id, rank.main.table.here(1))  # the runtime does this, not the file
