@@ -1,4 +1,4 @@
-"""No member's part in a folded collective ends before every member's has begun."""
+"""No member's part in a folded collective ends before every member's has begun, unless it is a rooted one."""
 
 import numpy as np
 
@@ -28,6 +28,9 @@ def folded_edges(execution: Execution) -> Ints:
         return np.empty((2, 0), np.int32)
     order, steps = execution.order, execution.steps
     tasks = order[execution.rows["kind"][order] == Kind.FOLDED]
+    folded = execution.table.folded
+    is_rooted = np.repeat([each.schedule.is_rooted for each in folded], [len(each.ranks) for each in folded])
+    tasks = tasks[~is_rooted[execution.rows["ref"][tasks]]]
     # The members of one launch have one cause: the last of them to arrive.
     _, firsts, launches = np.unique(steps["cause"][tasks], return_index=True, return_inverse=True)
     hubs, begins, ends = tasks[firsts][launches], steps["previous"][tasks], steps["next"][tasks]

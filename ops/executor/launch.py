@@ -146,7 +146,11 @@ class CollectiveLaunch:
 
     def _touch_as_folded(self, launch: Launch) -> None:
         """A folded launch may write at any time from its begin to its end, so those touch its buffers too."""
-        if self._folded and not self.borrowed:
+        if not self._folded or self.borrowed:
+            return
+        if self.collective.name == "broadcast" and self.shape.in_place and launch.member == self.shape.root:
+            self._table.touch(launch.input, Mode.READ)
+        else:
             self._table.touch(launch.input, Mode.READ if self.operation.keeps_input else Mode.WRITE)
             self._table.touch(launch.output, Mode.WRITE)
 

@@ -15,8 +15,8 @@ from ...scheduler.findings import Replay
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind, Option
-from ...scheduler.table.schedule import FoldedCollective
-from ...scheduler.table.table import Action
+from ...scheduler.table.schedule import FoldedCollective, Schedule
+from ...scheduler.table.table import MAX_TASKS, Action, TooManyTasks
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
 from .own import Neighbours, OwnAlgorithm
@@ -27,6 +27,8 @@ from .values import deliver
 
 #: In full too, no member of these ends before all have begun: each needs data from all, or leave to write.
 FOLDABLE = frozenset(("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv"))
+#: A member of these may end before all have begun, so its output cannot be worked out when it ends.
+_ROOTED = frozenset(("broadcast", "reduce", "scatter", "gather"))
 #: From about so many tasks, `auto` takes a run in full to be slow.
 SLOW_TASKS = 2_000_000
 #: With fewer launches, judging a target's one shape apart saves too little.
@@ -83,6 +85,10 @@ class Folder:
         self.folds_inline = self.folds_early and is_only_timed and restrictions.inline
         self._plans: dict[Hashable, tuple[Job, Plan] | None] = {}
         self._folded: dict[Hashable, FoldedCollective | None] = {}
+        #: Of each rooted shape that has been launched: its tasks in full, once it has come again.
+        self._rooted: dict[Hashable, int | None] = {}
+        self._schedules: set[Schedule] = set()
+        self._rooted_tasks = self._kept_rows = 0
         self._delivered: set[CollectiveLaunch] = set()
         self._own: dict[Executor, OwnAlgorithm] = {}
         self._neighbours, self._stops = Neighbours(), 0
@@ -97,17 +103,31 @@ class Folder:
         assert isinstance(executor, Executor)
         if launch.borrowed and not executor.repeatable:  # the target itself is what the user wants to see judged
             return None
-        first, (_, _, scratch) = launch.members[0]
-        may_fold = self.is_on or launch.borrowed or len(launch.members) > FEW_RANKS
+        (first, (_, _, scratch)), ranks = launch.members[0], launch.operation.ranks
+        job = Job(executor, launch.collective, launch.shape, scratch.size_bytes, self._table.topology, ranks)
+        if launch.collective.name in _ROOTED:
+            may_fold = not launch.borrowed and self._may_fold_rooted(job)
+        else:
+            may_fold = launch.collective.name in FOLDABLE and (self.is_on or launch.borrowed or job.size > FEW_RANKS)
         folded = None
-        if may_fold and launch.collective.name in FOLDABLE:
-            topology, ranks = self._table.topology, launch.operation.ranks
-            job = Job(executor, launch.collective, launch.shape, scratch.size_bytes, topology, ranks)
-            if all(self.is_aligned(buffers[:2]) for _, buffers in launch.members):
-                folded = self.fold(job, first.main.id, is_target=launch.borrowed)
+        if may_fold and all(self.is_aligned(buffers[:2]) for _, buffers in launch.members):
+            folded = self.fold(job, first.main.id, is_target=launch.borrowed)
         if not folded and not executor.repeatable:
             self._note_in_full(executor.name, first.main.id)
         return folded
+
+    def _may_fold_rooted(self, job: Job) -> bool:
+        """Only from a shape's second launch: each root is a shape of its own, so many never come again."""
+        if self.follows_values or not job.executor.repeatable or job.size > FEW_RANKS:
+            return False
+        if (key := (job.executor.body, job.shape.key)) not in self._rooted:
+            self._rooted[key] = None
+            return False
+        if not self.is_on:
+            self._rooted[key] = tasks = self._rooted[key] or estimate(job).tasks
+            self._rooted_tasks += tasks
+            self.expect(self._rooted_tasks)
+        return self.is_on
 
     def is_aligned(self, buffers: Sequence[Buffer]) -> bool:
         """Whether a member's buffers cost what a specimen's do. In place, the smaller lies in the larger."""
@@ -130,8 +150,9 @@ class Folder:
             job = job._replace(shape=dataclasses.replace(job.shape, op="sum"))
         what = job.executor.body, job.collective.name, job.shape.key, job.scratch_bytes
         if (key := (communicator, what, self.is_on)) not in self._folded:
+            plan = self._plan(job, (what, self.is_on), is_target) if self._unfolded.isdisjoint(job.ranks) else None
             self._folded[key] = None
-            if self._unfolded.isdisjoint(job.ranks) and (plan := self._plan(job, (what, self.is_on), is_target)):
+            if plan:
                 folded = self._table.add_folded(plan.schedule, job.ranks, communicator, job.executor.name)
                 self._folded[key] = folded
                 if not job.executor.repeatable:
@@ -140,12 +161,22 @@ class Folder:
 
     def _plan(self, job: Job, what: Hashable, is_target: bool) -> Plan | None:
         if (key := (what, _placement(job) if job.executor.repeatable else job.ranks)) not in self._plans:
+            if self._kept_rows > MAX_TASKS:
+                raise TooManyTasks(
+                    f"the first {len(self._plans):,} shapes of collectives have {self._kept_rows:,} tasks when folded, "
+                    f"and the limit is {MAX_TASKS:,}; use fewer ranks, or fewer different sizes"
+                )
             try:
                 plan = self._new_plan(job, is_target)
             except BeyondDevice:
                 raise
             except (Unfoldable, UsageError):
                 plan = None
+            if plan and job.collective.name in _ROOTED:
+                plan = plan._replace(schedule=dataclasses.replace(plan.schedule, is_rooted=True))
+            if plan and plan.schedule not in self._schedules:
+                self._schedules.add(plan.schedule)
+                self._kept_rows += len(plan.schedule.rows)
             self._plans[key] = plan and (job, plan)
         known = self._plans[key]
         return known[1] if known else None

@@ -69,6 +69,8 @@ class Schedule:
     traffic: Callable[[], Traffic] | None = None
     #: How many of the notifies, the first ones, are set from the start.
     credits: int = 0
+    #: Whether a member may end before all have begun, as the root of a broadcast does.
+    is_rooted: bool = False
 
     @classmethod
     def of(cls, rows: Rows, members: Ints, tracks: Ints, period: int) -> "Schedule":
