@@ -11,9 +11,10 @@ from .engine.timeline import Timeline
 from .known_values import MAX_DERIVED_BYTES
 from .state import Mark, Outcome
 from .table.addresses import offset_of, region_of
+from .table.entries import Launch
 from .table.handles import Buffer
 from .table.kinds import MOVES, Kind, Option, is_move, is_reduce
-from .table.table import Launch, TaskTable
+from .table.table import TaskTable
 
 _HAS_EFFECT = np.zeros(len(Kind), bool)
 _HAS_EFFECT[

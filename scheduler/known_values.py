@@ -7,8 +7,9 @@ import numpy as np
 
 from ..devices.elements import ELEMENT_TYPES, UFUNCS
 from .table.addresses import region_of
+from .table.entries import Launch
 from .table.handles import Buffer
-from .table.table import Launch, TaskTable
+from .table.table import TaskTable
 
 #: A larger memset or sum is not worked out, so that a run without data stays small.
 MAX_DERIVED_BYTES = 2**22

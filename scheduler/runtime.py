@@ -17,10 +17,11 @@ from .heap import StreamState
 from .hosts import Host, Hosts, StreamError, Waiter
 from .state import Outcome, Phase
 from .stream_tasks import StreamTasks
+from .table.entries import HostWait
 from .table.handles import Event, OnDemand
 from .table.kinds import Kind, Option
 from .table.rows import NONE, PS_PER_US
-from .table.table import HostWait, TaskTable
+from .table.table import TaskTable
 from .table.writer import RowWriter
 
 AnyStream = TypeVar("AnyStream", bound=RowWriter)

@@ -12,13 +12,13 @@ from ..devices.errors import UsageError
 from .engine.timeline import limit_ps, timeout_ps
 from .gpu_calls import GpuCalls
 from .runtime import Runtime
+from .table.entries import Action
 from .table.handles import Buffer, Event, Notify
 from .table.host_memory import HostBuffer, host_side
 from .table.kinds import Kind, Option
 from .table.operands import check_local, check_move, compute_ps, delay_ps, operand_touches, typed_values
 from .table.puts import note_switch
 from .table.rows import PS_PER_US, Mode, pack_row
-from .table.table import Action
 
 # Looking a member up on an enum costs as much as packing the row.
 _LOCAL_COPY, _LOCAL_REDUCE, _WRITE, _WRITE_REDUCE, _READ, _READ_REDUCE = map(

@@ -5,10 +5,10 @@ import bisect
 import numpy as np
 
 from ...scheduler.execution import Execution
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NONE
-from ...scheduler.table.table import Launch
 from .graph import Graph
 
 _PAIRS_AT_ONCE = 2**20

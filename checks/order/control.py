@@ -9,11 +9,11 @@ import numpy as np
 
 from ...scheduler.execution import Execution
 from ...scheduler.state import Outcome
+from ...scheduler.table.entries import HostWait
 from ...scheduler.table.kinds import Kind, is_move, is_signal
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NONE
 from ...scheduler.table.sites import Site
-from ...scheduler.table.table import HostWait
 from ..refusal import refuse_at
 from .graph import Graph
 from .signal_history import by_stream

@@ -8,7 +8,7 @@ from ...scheduler.gates import activations, host_gates
 from ...scheduler.state import Outcome
 from ...scheduler.table.records import Bools, Ints
 from ...scheduler.table.rows import NONE
-from ...scheduler.table.table import grown
+from ...scheduler.table.storage import grown
 from .clocks import LANES, Clocks, run_clocks
 from .folded import folded_edges
 from .reach import EDGE, FRONT, NEVER, VERTEX, Answer, GraphArrays, add_edges, add_vertices, search

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...scheduler.execution import Execution
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.expectation import Expectation
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.records import Ints
 from ...scheduler.table.rows import NONE
-from ...scheduler.table.table import Launch
 from ..refusal import refuse
 from .claims import Operation
 from .prepare import Provenance, expects

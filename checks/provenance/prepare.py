@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from ...devices.elements import ELEMENT_TYPES
 from ...devices.errors import Undecidable, UsageError
 from ...scheduler.execution import Execution
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.records import Ints
-from ...scheduler.table.table import Launch
 from ..memory.cells import Cells
 from .claims import Operation
 from .dead_copies import without_dead_copies

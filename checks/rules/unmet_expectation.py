@@ -9,9 +9,9 @@ import msgspec
 from ...devices.elements import ELEMENT_TYPES, REDUCTIONS
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding, TaskRef
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import NONE
-from ...scheduler.table.table import Launch
 from ..causes import MOST_FINDINGS, origin, with_notes, with_remainder
 from ..memory.cells import Cells
 from ..provenance.divisions import wrong_division

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.rows import NONE
-from ...scheduler.table.table import Launch
 from ..causes import origin, with_notes
 from ..happens_before import happens_before
 from ..memory.cells import Cells

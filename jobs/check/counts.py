@@ -9,7 +9,7 @@ from ...checks.wording import counted
 from ...devices.errors import Undecidable, UsageError
 from ...ops.executor.split import ALIGN_BYTES
 from ...scheduler.hosts import StreamError
-from ...scheduler.table.table import TooManyTasks
+from ...scheduler.table.storage import TooManyTasks
 from ..common.cases import DEFAULT_COUNT, Case
 from ..common.coverage import Coverage
 from ..common.results import CheckResult

@@ -10,7 +10,7 @@ import trio
 from ...devices.errors import Undecidable, Unsupported, UsageError
 from ...ops.collectives.regular import ROOTED
 from ...ops.executor.executor import Executor
-from ...scheduler.table.table import TooManyTasks
+from ...scheduler.table.storage import TooManyTasks
 from ..common.cases import DEFAULT_COUNT, Case, make_case, own_count
 from ..common.coverage import Coverage
 from ..common.options import CheckOptions

@@ -7,7 +7,7 @@ from ...checks.flags.wrap import first_wrap
 from ...checks.wording import counted
 from ...devices.errors import Unsupported, UsageError
 from ...scheduler.table.kinds import Kind, is_on_event
-from ...scheduler.table.table import TooManyTasks
+from ...scheduler.table.storage import TooManyTasks
 from ..common.cases import Case
 from ..common.coverage import Coverage
 from ..common.results import CheckResult

@@ -12,7 +12,7 @@ from ...devices.errors import Undecidable, UsageError
 from ...ops.executor.python_state import PythonState
 from ...scheduler.cluster import NeedsData
 from ...scheduler.findings import Finding, Replay
-from ...scheduler.table.table import MAX_TASKS, TooManyTasks
+from ...scheduler.table.storage import MAX_TASKS, TooManyTasks
 from ..common.cases import Case
 from ..common.coverage import Coverage
 from ..common.detail import MOST_RANKS_UNFOLDED, coverage_of, found_in_full

@@ -27,7 +27,7 @@ from ...scheduler.faults.replay import Holds
 from ...scheduler.faults.specs import parse_fault
 from ...scheduler.findings import Finding, Replay
 from ...scheduler.hosts import Host
-from ...scheduler.table.table import MAX_TASKS, TooManyTasks, too_many_tasks
+from ...scheduler.table.storage import MAX_TASKS, TooManyTasks, too_many_tasks
 from .branches import branches_taken
 from .cases import Case
 from .detail import attach_folder, why_in_full

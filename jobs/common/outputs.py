@@ -11,7 +11,7 @@ import numpy as np
 from ...checks.provenance.claims import EVERY_RANK
 from ...devices.elements import REDUCTIONS, UFUNCS, divided
 from ...scheduler.findings import Finding
-from ...scheduler.table.table import Launch
+from ...scheduler.table.entries import Launch
 from .execute import Performance
 
 _HELP = "a compute function or callback changed memory that its task does not list in writes="

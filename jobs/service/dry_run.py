@@ -5,7 +5,7 @@ import trio
 from ...devices.errors import UsageError
 from ...ops.executor.launch import Launcher
 from ...scheduler.cluster import Cluster
-from ...scheduler.table.table import TooManyTasks
+from ...scheduler.table.storage import TooManyTasks
 from ..common.cases import Case
 
 _FIRST_TASKS = 8

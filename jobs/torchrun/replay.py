@@ -16,12 +16,12 @@ from ...ops.groups.dispatch import Dispatcher
 from ...ops.groups.program import Program
 from ...scheduler.findings import Finding, TaskRef, base_name
 from ...scheduler.stream import Stream
+from ...scheduler.table.entries import Action
 from ...scheduler.table.handles import Buffer, Event, OnDemand
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.operands import compute_ps
 from ...scheduler.table.rows import NONE, Mode
 from ...scheduler.table.sites import Site
-from ...scheduler.table.table import Action
 from . import records
 from .calls import Caller, Operands, UnevenCountsDisagree, operands_of
 from .records import HOST, Record, Span, Touch

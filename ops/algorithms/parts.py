@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ...devices.errors import Unsupported, UsageError
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.records import Ints
-from ...scheduler.table.table import MAX_TASKS
+from ...scheduler.table.storage import MAX_TASKS
 from ..executor.split import Split, aligned_down, split
 
 Parts = Sequence[slice]

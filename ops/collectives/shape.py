@@ -72,7 +72,7 @@ class Collective:
     #: None for one that claims nothing.
     name: str | None
     layout: Callable[[Shape, int], Layout]
-    #: Parts as `checks.claims.claim` makes them, or None.
+    #: Parts as `checks.provenance.claims.claim` makes them, or None.
     claim: Callable[[Shape], Parts | None]
     #: How many times `count` the larger of input and output is, given the number of ranks.
     size_factor: Callable[[int], int] = lambda ranks: 1

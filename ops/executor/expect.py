@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from ...devices.elements import divisor_of, reduction_code
 from ...devices.errors import Unsupported, UsageError
 from ...scheduler.stream import Stream
+from ...scheduler.table.entries import Action
 from ...scheduler.table.expectation import Expectation
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind
-from ...scheduler.table.table import Action
 from .launch import CollectiveLaunch
 
 

@@ -6,7 +6,7 @@ from ...devices.errors import UsageError
 from ...devices.memory import free_bytes
 from ...scheduler.cluster import Cluster
 from ...scheduler.table.addresses import MAX_REGIONS
-from ...scheduler.table.table import MAX_TASKS, TooManyTasks, too_many_tasks
+from ...scheduler.table.storage import MAX_TASKS, TooManyTasks, too_many_tasks
 
 _RANKS_BEFORE_ESTIMATE = 4
 _RANKS_BEFORE_TREND = 128

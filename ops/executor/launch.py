@@ -15,12 +15,13 @@ from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
 from ...scheduler.hosts import Host
 from ...scheduler.stream import Stream
+from ...scheduler.table.entries import Launch
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import Mode
 from ...scheduler.table.schedule import FoldedCollective
 from ...scheduler.table.sites import Sites
-from ...scheduler.table.table import FIRST_EXTRA_STREAM, Launch
+from ...scheduler.table.table import FIRST_EXTRA_STREAM
 from ...scheduler.table.template import Template
 from ..collectives.shape import Collective, Shape, lay_out
 from .average import divide_sums

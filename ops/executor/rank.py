@@ -11,11 +11,11 @@ from ...devices.errors import UsageError
 from ...devices.topology import Topology
 from ...scheduler.branches import answer
 from ...scheduler.stream import Stream
+from ...scheduler.table.entries import Action
 from ...scheduler.table.handles import Buffer, OnDemand
 from ...scheduler.table.host_memory import HostBuffer, host_buffer
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.operands import check_local
-from ...scheduler.table.table import Action
 from .expect import of_computes, of_inputs, queue_expect, read_ranks
 from .fork import Fork
 from .handshake import Channel

@@ -13,10 +13,11 @@ from ...devices.errors import UsageError
 from ...scheduler.effects import Store
 from ...scheduler.findings import Replay
 from ...scheduler.stream import Stream
+from ...scheduler.table.entries import Action
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind, Option
 from ...scheduler.table.schedule import FoldedCollective, Schedule
-from ...scheduler.table.table import MAX_TASKS, Action, TooManyTasks
+from ...scheduler.table.storage import MAX_TASKS, TooManyTasks
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
 from .own import Neighbours, OwnAlgorithm

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...scheduler.table.schedule import Schedule
-from ...scheduler.table.table import MAX_TASKS
+from ...scheduler.table.storage import MAX_TASKS
 from .large import SAMPLE_RANKS, Estimate, LargeJob, growing_member, queued_member
 from .specimen import BeyondDevice, Job, Progress, Specimen, Unfoldable
 from .stand_in import block_size, joining_level

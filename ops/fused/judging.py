@@ -4,7 +4,7 @@ import numpy as np
 
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
-from ...scheduler.table.table import Launch
+from ...scheduler.table.entries import Launch
 
 
 def last_launches(execution: Execution, name: str) -> list[Launch]:

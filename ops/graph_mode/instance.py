@@ -71,7 +71,7 @@ class Instance:
             calls = Option.CALLS_HOST if self._has_data and self._table.actions[row["ref"]].function else 0
             row["options"] = int(row["options"]) & ~Option.CALLS_HOST | calls
         if self._recording.table.actions:
-            self._table.pinned_actions = len(self._table.actions)
+            self._table.pin_actions()
         return template
 
     def _shifts_to(self, members: Sequence[MemberResources]) -> dict[int, int]:

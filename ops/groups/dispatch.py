@@ -18,7 +18,7 @@ from ...scheduler.table.handles import Buffer, Event
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.rows import NONE, pack_row, pack_signal
 from ...scheduler.table.schedule import FoldedCollective
-from ...scheduler.table.table import TooManyTasks
+from ...scheduler.table.storage import TooManyTasks
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launcher
 from ..executor.repeats import remember

@@ -7,7 +7,8 @@ from ..state import State
 from ..table.kinds import Kind
 from ..table.rows import NONE, ROW
 from ..table.schedule import FoldedCollective, Schedule
-from ..table.table import TaskTable, grown
+from ..table.storage import grown
+from ..table.table import TaskTable
 from .tracks import list_links
 
 

@@ -15,7 +15,8 @@ from ..network.state import SLOW_PAIR
 from ..state import OVERWRITE, SIGNAL, STEP, Pause, SignalState, State, Steps
 from ..table.records import Ints
 from ..table.rows import NEVER_PS, NONE, PS_PER_S, PS_PER_US
-from ..table.table import TaskTable, grown
+from ..table.storage import grown
+from ..table.table import TaskTable
 from .commands import Command, add_streams, add_tasks, command
 from .flags import FlagLoader, Reader
 from .fold_loader import FoldLoader, no_folds

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..table.table import grown
+from ..table.storage import grown
 from .fabric import Wiring
 from .flows import SPARE_HOPS
 from .state import BUNDLE, FLOW, HOP, LINK, PASSING, QUEUED_LINK, TALLY, Network

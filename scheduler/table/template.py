@@ -11,13 +11,14 @@ import msgspec
 import numpy as np
 
 from .addresses import Number, region_of
+from .entries import Action
 from .gpu_state import GpuCall
 from .handles import Buffer
 from .kinds import Kind, family_test, has_peer, is_move, is_on_flag, is_signal
 from .lowering import queue_call
 from .records import Ints
 from .rows import NONE, Row, Rows, Touches
-from .table import Action, TaskTable
+from .table import TaskTable
 
 _has_action = family_test(
     (Kind.MEMSET, Kind.FILL, Kind.DIVIDE, Kind.FETCH, Kind.CALLBACK, Kind.SWITCH, Kind.COMPUTE, Kind.EXPECT, Kind.FREE)

@@ -10,7 +10,7 @@ import pytest
 from rankloom.scheduler.table import kinds
 from rankloom.scheduler.table.kinds import Kind
 from rankloom.scheduler.table.rows import ROW, pack_row
-from rankloom.scheduler.table.table import grown
+from rankloom.scheduler.table.storage import grown
 
 
 def test_a_family_answers_alike_for_one_kind_and_for_an_array():

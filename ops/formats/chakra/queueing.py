@@ -7,11 +7,11 @@ import numpy as np
 
 from ....devices.topology import Topology
 from ....scheduler.stream import Stream
+from ....scheduler.table.entries import Action
 from ....scheduler.table.handles import Event, OnDemand
 from ....scheduler.table.kinds import Kind, Option
 from ....scheduler.table.records import Ints
 from ....scheduler.table.rows import NONE, PS_PER_US, ROW, Rows, pack_row
-from ....scheduler.table.table import Action
 from ...executor.executor import Executor
 from ...executor.launch import Launcher
 from ...executor.rank import Rank
@@ -70,22 +70,17 @@ class TraceQueuer:
         A recorded time has its contention in it already. So a kernel asks for one core, and nothing slows it.
         """
         table, cores, rows = launcher.cluster.table, launcher.cluster.table.device.cores, list[bytes]()
-
-        def add_action(name: str) -> int:
-            table.actions.append(Action(name or "compute"))
-            table.pinned_actions = len(table.actions)
-            return len(table.actions) - 1
-
-        actions, empty = OnDemand[str, int](add_action), bytes(_ROW_BYTES)
+        actions = OnDemand[str, int](lambda name: table.add_action(Action(name or "compute")))
         for node in self.trace.nodes.objects:
             work, time_ps = node.work, node.duration_us * PS_PER_US
             if work.operation:
-                rows.append(empty)
+                rows.append(bytes(_ROW_BYTES))
             elif work.lane in (HOST, MEMORY):
                 rows.append(pack_row(Kind.SLEEP, 0, 0, 0, 0, 0, 0, 0, 0, time_ps))
             else:
                 time_ps = time_ps or kernel_ps(work, table.topology)
                 rows.append(pack_row(Kind.COMPUTE, 0, 0, 0, 0, 0, actions[node.name], 1, 0, round(time_ps / cores)))
+        table.pin_actions()
         return np.frombuffer(b"".join(rows), ROW)
 
     def layout(self, rank: int, order: Ints) -> tuple[Layout, list[str]]:

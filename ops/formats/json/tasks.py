@@ -12,6 +12,7 @@ from ....devices.errors import UsageError
 from ....scheduler.engine.timeline import timeout_ps
 from ....scheduler.stream import Stream
 from ....scheduler.table.addresses import addresses_in
+from ....scheduler.table.entries import Action
 from ....scheduler.table.expectation import Expectation
 from ....scheduler.table.flag_values import Comparison
 from ....scheduler.table.handles import Buffer
@@ -20,7 +21,6 @@ from ....scheduler.table.lowering import queue_call
 from ....scheduler.table.operands import typed_values
 from ....scheduler.table.records import Ints
 from ....scheduler.table.rows import NONE, PS_PER_S, ROW
-from ....scheduler.table.table import Action
 from ...executor.expect import expectation_of, queue_expect
 from ..listing import Call, Player, Tasks
 from . import schema

@@ -8,7 +8,7 @@ import rankloom
 from rankloom.ops.algorithms import mesh
 from rankloom.ops.executor.all_pairs import AllPairs
 from rankloom.scheduler.table.kinds import is_signal
-from rankloom.scheduler.table.table import TooManyTasks
+from rankloom.scheduler.table.storage import TooManyTasks
 
 RANKS, COUNT = 11, 4
 

@@ -163,7 +163,7 @@ def test_a_run_that_turns_out_slow_folds_it_from_the_start(monkeypatch):
 
 
 def test_a_run_that_is_too_large_in_full_says_why_it_is_not_folded(monkeypatch):
-    monkeypatch.setattr("rankloom.scheduler.table.table.MAX_TASKS", 2000)
+    monkeypatch.setattr("rankloom.scheduler.table.storage.MAX_TASKS", 2000)
     with pytest.raises(rankloom.UsageError, match="ring is not folded, since it has a finding of its own"):
         rankloom.run_sync(gathering(ring_that(lambda rank: True), (256,) * 40), detail="folded")
 

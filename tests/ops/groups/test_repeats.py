@@ -9,7 +9,7 @@ import pytest
 import rankloom
 from rankloom.ops.algorithms import ALGORITHMS
 from rankloom.ops.executor import forecast
-from rankloom.scheduler.table import table
+from rankloom.scheduler.table import storage
 
 COUNT, RANKS = 96, 4
 
@@ -70,7 +70,7 @@ async def test_only_a_repeatable_executor_is_run_once(repeatable, runs):
 
 @pytest.fixture
 def low_limit(monkeypatch):
-    for module in (forecast, table):
+    for module in (forecast, storage):
         monkeypatch.setattr(module, "MAX_TASKS", 40_000)
 
 
