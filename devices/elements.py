@@ -40,6 +40,8 @@ ELEMENT_TYPES = (
     ElementType(9, "fp8_e4m3", "float8_e4m3fn", 1),
     ElementType(10, "fp8_e5m2", "float8_e5m2", 1),
 )
+#: By an element type's code.
+ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES], np.int64)
 REDUCTIONS = ("sum", "prod", "max", "min")
 #: A collective's tasks reduce it as a sum, and then divide.
 AVERAGE = "avg"
@@ -86,6 +88,11 @@ def reduction_code(name: str) -> int:
 
 def divisor_of(reduction: str, terms: int) -> int:
     return terms if reduction_name(reduction) == AVERAGE else 1
+
+
+def reduction_of(code: int, divisor: int) -> str:
+    """The name that has this `reduction_code` and this `divisor_of`."""
+    return AVERAGE if divisor > 1 else REDUCTIONS[code]
 
 
 def divided(values: np.ndarray, element: ElementType, divisor: int) -> np.ndarray:

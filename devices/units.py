@@ -5,6 +5,7 @@ import re
 from .errors import UsageError
 
 MAX_SIZE_BYTES = 2**63 - 1
+BYTES_PER_US_AT_1_GBPS = 1000
 
 _PREFIXES = "KMGT"
 _SIZE = re.compile(r"(\d+(?:_\d+)*)(?:\.(\d+))?\s*(?:([KMGT])I?)?B?", re.ASCII | re.IGNORECASE)

@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...devices.elements import AVERAGE, REDUCTIONS, ElementType
+from ...devices.elements import ElementType, reduction_of
 from .values import EVERY_RANK, PART, Parts
 
 __all__ = ["EVERY_RANK", "Operation", "claim"]
@@ -42,4 +42,4 @@ class Operation(msgspec.Struct, eq=False):
 
     @property
     def reduction(self) -> str:
-        return AVERAGE if self.divisor > 1 else REDUCTIONS[self.op]
+        return reduction_of(self.op, self.divisor)

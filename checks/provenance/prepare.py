@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...devices.elements import ELEMENT_TYPES
+from ...devices.elements import ELEMENT_TYPES, ITEM_BYTES
 from ...devices.errors import Undecidable, UsageError
 from ...scheduler.execution import Execution
 from ...scheduler.table.entries import Launch
@@ -22,7 +22,6 @@ from .values import CELL, COUNTS, EVERY_RANK, FRAME, NODE, PART, PIECE, Contents
 
 _FIRST_RUN_ROOM = 2**16
 _MAX_PIECES = 2**27
-_ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES], np.int64)
 _IS_FLOAT = np.array([element.is_float for element in ELEMENT_TYPES], bool)
 
 
@@ -91,7 +90,7 @@ def _follow(inputs: Inputs, cells: Cells, room: int, run_room: int) -> Provenanc
     """One try, with room for so many nodes, and for so many pieces in one operand."""
     stored = np.empty(len(cells.edges) - 1, CELL), np.empty(2 * room, PIECE)
     trees = np.empty(room, NODE), np.empty(min(room, MOST_VISITS + 1), FRAME)
-    contents = Contents(np.zeros(1, COUNTS), cells.edges, *stored, *trees, _ITEM_BYTES, _IS_FLOAT)
+    contents = Contents(np.zeros(1, COUNTS), cells.edges, *stored, *trees, ITEM_BYTES, _IS_FLOAT)
     left, right, result = (np.empty(run_room, PIECE) for _ in range(3))
     members, counts = inputs.members, contents.counts[0]
     seen, verdicts = (

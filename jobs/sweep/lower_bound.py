@@ -20,10 +20,10 @@ from ...checks.provenance.values import Parts
 from ...devices.graph import LinkGraph
 from ...devices.linksets import Ports
 from ...devices.topology import Topology
+from ...devices.units import BYTES_PER_US_AT_1_GBPS
 from ...scheduler.network.fabric import wire
 from ...scheduler.table.records import Floats, Ints
 
-_BYTES_PER_US_AT_1_GBPS = 1000
 MOST_ROUTED_RANKS = 1024
 
 
@@ -33,7 +33,7 @@ def limit_us(topology: Topology, parts: Parts, item_bytes: int) -> float:
     # A sum can be worked out from copies of its terms, so the needs of two sorts of part must not be added.
     sorts = [parts[(to_all == one) & (from_all == other)] for one in (False, True) for other in (False, True)]
     times = [_sort_time(wire(topology).graph, sort) for sort in sorts if len(sort) and topology.size > 1]
-    return max(times, default=0.0) * item_bytes / _BYTES_PER_US_AT_1_GBPS
+    return max(times, default=0.0) * item_bytes / BYTES_PER_US_AT_1_GBPS
 
 
 def all_to_all_limit_us(topology: Topology, pair_bytes: int) -> float:
@@ -49,7 +49,7 @@ def all_to_all_limit_us(topology: Topology, pair_bytes: int) -> float:
     for groups, rates_gbps in cuts:
         inside = np.bincount(groups, minlength=len(rates_gbps))
         pairs_per_gbps = max(pairs_per_gbps, float((inside * (topology.size - inside) / rates_gbps).max()))
-    return pairs_per_gbps * pair_bytes / _BYTES_PER_US_AT_1_GBPS
+    return pairs_per_gbps * pair_bytes / BYTES_PER_US_AT_1_GBPS
 
 
 def _sort_time(graph: LinkGraph, parts: Parts) -> float:

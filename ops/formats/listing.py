@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from ...devices.elements import ELEMENT_TYPES, ElementType
+from ...devices.elements import ELEMENT_TYPES, ITEM_BYTES, ElementType
 from ...devices.errors import Unsupported, UsageError
 from ...scheduler.stream import Stream
 from ...scheduler.table.addresses import addresses_in, offset_of, region_of
@@ -26,7 +26,6 @@ from ..executor.resources import Resources
 
 #: The buffers that a launch is lent. In place, the first two name one allocation, from its start.
 LENT = ("input", "output", "scratch")
-_ITEM_BYTES = np.array([element.size_bytes for element in ELEMENT_TYPES])
 
 
 class MemorySlot(NamedTuple):
@@ -177,7 +176,7 @@ class Player:
         dst, src = self._bases[memories] + offsets
         near, far = np.where(is_read(kinds), self._homes[memories], self._homes[memories[::-1]])
         bad = (offsets + sizes > self._sizes[memories]).any(axis=0)
-        bad |= (offsets[0] | offsets[1] | sizes) & (_ITEM_BYTES[tasks.rows["element"][moves]] - 1) != 0
+        bad |= (offsets[0] | offsets[1] | sizes) & (ITEM_BYTES[tasks.rows["element"][moves]] - 1) != 0
         bad |= (near != ranks) | (is_local_move(kinds) & (far != ranks)) | ((dst != src) & (abs(dst - src) < sizes))
         for at in np.flatnonzero(bad)[:1]:
             element = ELEMENT_TYPES[tasks.rows["element"][moves[at]]]

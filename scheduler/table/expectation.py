@@ -2,7 +2,7 @@
 
 import msgspec
 
-from ...devices.elements import AVERAGE, REDUCTIONS
+from ...devices.elements import reduction_of
 
 
 class Expectation(msgspec.Struct, frozen=True):
@@ -19,4 +19,4 @@ class Expectation(msgspec.Struct, frozen=True):
 
     @property
     def reduction(self) -> str:
-        return AVERAGE if self.divisor > 1 else REDUCTIONS[self.op]
+        return reduction_of(self.op, self.divisor)
