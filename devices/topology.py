@@ -1,6 +1,7 @@
 """Ranks placed on a machine."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,5 +64,10 @@ class Topology:
                 return place.server, place.device // level.within
             return {"server": place.server, "super_pod": place.super_pod, "cluster": 0}[level.within]
 
-        numbers: dict[object, int] = {}
-        return [numbers.setdefault(key(place), len(numbers)) for place in self.places]
+        return renumbered(map(key, self.places))
+
+
+def renumbered(keys: Iterable[object]) -> list[int]:
+    """Each key as a number from 0, in the order in which the keys first appear."""
+    numbers: dict[object, int] = {}
+    return [numbers.setdefault(key, len(numbers)) for key in keys]

@@ -5,8 +5,9 @@ from collections.abc import Sequence, Set
 from ...checks.provenance.prepare import expects
 from ...ops.executor.launch import Launcher
 from ...ops.folding.device_limits import limit_passed
-from ...ops.folding.folder import Folded, Folder
+from ...ops.folding.folder import Folder
 from ...ops.folding.restrictions import Restrictions
+from ...ops.folding.summary import Folded
 from ...scheduler.execution import Execution
 from ...scheduler.faults.specs import parse_fault
 from ...scheduler.findings import Finding, Replay

@@ -16,8 +16,9 @@ from ...devices.memory import require_memory
 from ...ops.executor.forecast import Lopsided
 from ...ops.executor.launch import InputLoader, Judge, Launcher, Usage
 from ...ops.executor.python_state import PythonState
-from ...ops.folding.folder import Folded, Folder
+from ...ops.folding.folder import Folder
 from ...ops.folding.restrictions import Restrictions, StartOver
+from ...ops.folding.summary import Folded
 from ...ops.groups.program import Program
 from ...scheduler.cluster import Cluster, NeedsData
 from ...scheduler.engine.timeline import DEFAULT_TIMEOUT_S

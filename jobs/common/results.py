@@ -18,7 +18,7 @@ from ...devices.errors import UsageError
 from ...devices.files import PathLike, one_line, plain_lines
 from ...devices.units import format_us
 from ...ops.executor.launch import Usage
-from ...ops.folding.folder import Folded
+from ...ops.folding.summary import Folded
 from ...scheduler.execution import Execution
 from ...scheduler.findings import Finding
 from .cases import Case

@@ -33,8 +33,7 @@ class Barrier:
     def __init__(self, rank: Rank, name: Hashable = "barrier", *, toggling: bool = False) -> None:
         if not isinstance(rank, Rank):
             raise UsageError(f"a barrier takes the executor's rank, not {rank!r}")
-        if rank.members is not rank.collective_launch.operation.ranks:
-            name = rank.launcher.subgroup(tuple(rank.members))[1], name
+        name = name_in_group(rank, name)
         me, size = rank.id, rank.size
         others = [(me + step) % size for step in range(1, size)]
         # Adding half of a byte's range wraps round to where it was two posts before.
@@ -83,3 +82,10 @@ class Barrier:
         options = order_option(order, "acquire")
         for slot in self._here:
             stream.flag_task(site, Kind.WAIT_FLAG, slot, self.count, self._comparison, options=options)
+
+
+def name_in_group(rank: Rank, name: Hashable) -> Hashable:
+    """A name for a window or a signal, which differs from sub-group to sub-group."""
+    if rank.members is rank.collective_launch.operation.ranks:
+        return name
+    return rank.launcher.member_lists.subgroup(tuple(rank.members))[1], name

@@ -26,13 +26,14 @@ from ...scheduler.table.template import Template
 from ..collectives.shape import Collective, Shape, lay_out
 from .average import divide_sums
 from .forecast import Forecast
+from .member_lists import MemberLists
 from .peer import Peer
 from .peer import Usage as Usage
 from .repeats import KeptLaunch, Repeats, remember
 from .resources import Resources
 
 DEFAULT_SCRATCH_BYTES = 200 * 2**20
-_MOST_REMEMBERED = 1024
+_MOST_CLAIMS = 1024
 
 #: Fills the input of a rank in a launch.
 InputLoader = Callable[[int, int, np.ndarray], None]
@@ -224,6 +225,7 @@ class Launcher:
         #: How many targets have been given buffers. An open cluster runs many.
         self.runs = 0
         self.repeats = Repeats(cluster.table)
+        self.member_lists = MemberLists(cluster.topology)
         #: For operators: their own judges, and lines for the report.
         self.judges: list[Judge] = []
         self.notes: list[str] = []
@@ -234,9 +236,6 @@ class Launcher:
         self._allocated: dict[Hashable, list[list[Member]]] = {}
         self._lent: Sequence[Member] = ()
         self._claims: dict[Hashable, Parts | None] = {}
-        self._servers: dict[Hashable, tuple[Sequence[int], tuple[list[list[int]], list[int]]]] = {}
-        self._subgroup_names: set[str] = set()
-        self._subgroups: dict[tuple[int, ...], tuple[tuple[int, ...], str]] = {}
 
     def note(self, line: str) -> None:
         """Put a line in the report, once."""
@@ -251,7 +250,7 @@ class Launcher:
 
     def claim_of(self, collective: Collective, shape: Shape) -> Parts | None:
         if (key := (collective, shape.key)) not in self._claims:
-            remember(self._claims, key, collective.claim(shape), _MOST_REMEMBERED)
+            remember(self._claims, key, collective.claim(shape), _MOST_CLAIMS)
         return self._claims[key]
 
     def extra_stream(self, rank: int, name: str | None, *, active: bool) -> Stream:
@@ -261,27 +260,6 @@ class Launcher:
         stream = self.cluster.add_stream(rank, FIRST_EXTRA_STREAM + number, active=active)
         self.cluster.table.stream_names[stream.id] = name or f"stream {number}"
         return stream
-
-    def servers(self, members: Sequence[int]) -> tuple[list[list[int]], list[int]]:
-        """The members of each server that has any, by their places in `members`; and each member's server."""
-        if id(members) not in self._servers:
-            places, numbers = self.cluster.topology.places, dict[int, int]()
-            homes = [numbers.setdefault(places[rank].server, len(numbers)) for rank in members]
-            servers: list[list[int]] = [[] for _ in numbers]
-            for member, home in enumerate(homes):
-                servers[home].append(member)
-            remember(self._servers, id(members), (members, (servers, homes)), _MOST_REMEMBERED)
-        return self._servers[id(members)][1]
-
-    def subgroup(self, members: tuple[int, ...]) -> tuple[tuple[int, ...], str]:
-        """The one copy of a list of members, and a name that no other list has."""
-        if members not in self._subgroups:
-            shown = members if len(members) <= 4 else (*members[:2], "…", members[-1])
-            name = f"sub-group {','.join(map(str, shown))}"
-            taken = len(members) > 4 and name in self._subgroup_names
-            self._subgroup_names.add(name)
-            self._subgroups[members] = members, f"{name} #{len(self._subgroups)}" if taken else name
-        return self._subgroups[members]
 
     def launches_of(
         self, collective: Collective, shapes: Sequence[Shape], scratch_bytes: int

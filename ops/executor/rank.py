@@ -90,12 +90,12 @@ class Rank(Peer):
     @property
     def servers(self) -> list[list[int]]:
         """The ranks of each server. Every rank is given the same lists: do not change them."""
-        return self.launcher.servers(self.members)[0]
+        return self.launcher.member_lists.servers(self.members).members
 
     @property
     def server(self) -> int:
         """This rank's place in `servers`."""
-        return self.launcher.servers(self.members)[1][self.id]
+        return self.launcher.member_lists.servers(self.members).homes[self.id]
 
     # Claims of one's own, at this point of the main stream. They take no time.
 
@@ -206,7 +206,8 @@ class Rank(Peer):
         if (known := subgroups.get(key)) is None:
             places = {each: place for place, each in enumerate(chosen)}
             if self.id in places and len(places) == len(chosen) and min(chosen) >= 0 and max(chosen) < self.size:
-                known = subgroups[key] = *self.launcher.subgroup(tuple(self.members[id] for id in chosen)), places
+                ranks = tuple(self.members[id] for id in chosen)
+                known = subgroups[key] = *self.launcher.member_lists.subgroup(ranks), places
         if known is None or self.id not in known[2]:
             raise UsageError(
                 f"a sub-group of rank {self.id} needs distinct ranks below {self.size}, with it among them"

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Sequence, Set
 import msgspec
 import numpy as np
 
-from ...checks.wording import counted
 from ...devices.errors import UsageError
+from ...devices.topology import renumbered
 from ...scheduler.effects import Store
 from ...scheduler.findings import Replay
 from ...scheduler.stream import Stream
@@ -24,6 +24,7 @@ from .own import Neighbours, OwnAlgorithm
 from .plans import FEW_RANKS, Plan, estimate, is_slow_to_time, is_too_large_to_judge, plan_from_sample, plan_in_full
 from .restrictions import Restrictions, StartOver
 from .specimen import BeyondDevice, Job, Unfoldable
+from .summary import Folded
 from .values import deliver
 
 #: In full too, no member of these ends before all have begun: each needs data from all, or leave to write.
@@ -37,31 +38,6 @@ _MANY_LAUNCHES = 8
 #: On average, so many values of Python state are compared each time that a program stops.
 _WATCHED_VALUES = 1000
 _SOME_IN_FULL = "some of its calls cannot be folded"
-
-
-class Folded(msgspec.Struct, frozen=True):
-    """One shape that a run has folded."""
-
-    collective: str
-    algorithm: str
-    ranks: int
-    count: int
-    #: On all groups together.
-    launches: int
-    #: On how many ranks the algorithm was judged in full: on `ranks`, unless that is too many.
-    judged_ranks: int
-    #: The numbers of ranks from which its time is extrapolated. Empty if its own transfers were timed.
-    timed_ranks: tuple[int, ...]
-    #: Whether it is the user's code, which is only taken to queue the same tasks in every launch.
-    assumed_repeatable: bool = False
-
-    def __str__(self) -> str:
-        what = f"{counted(self.launches, 'launch')} of {self.algorithm} on {self.ranks:,} ranks, count {self.count:,}"
-        judged = "once" if self.judged_ranks == self.ranks else f"on {self.judged_ranks} ranks only"
-        timed = f"; time extrapolated from {', '.join(map(str, self.timed_ranks))} ranks" if self.timed_ranks else ""
-        if self.timed_ranks == (self.ranks,):
-            timed = "; time extrapolated from a part of its tasks"
-        return f"{what}, judged in full {judged}{timed}"
 
 
 class Folder:
@@ -302,9 +278,4 @@ def _placement(job: Job) -> Hashable:
         [place.super_pod // 2 for place in places],
         [topology.domains[rank] for rank in job.ranks],
     )
-    return tuple(_renumbered(each) for each in homes)
-
-
-def _renumbered(homes: list[int]) -> tuple[int, ...]:
-    numbers: dict[int, int] = {}
-    return tuple([numbers.setdefault(home, len(numbers)) for home in homes])
+    return tuple(tuple(renumbered(each)) for each in homes)

@@ -24,7 +24,7 @@ class Symmetric(NamedTuple):
 
 
 def by_rank_or_server(job: Job, specimen: Specimen) -> Symmetric | None:
-    servers = specimen.launcher.servers(job.ranks)[0]
+    servers = specimen.launcher.member_lists.servers(job.ranks).members
     for period in (1, len(servers[0])) if len(servers) > 1 else (1,):
         if not job.size % period and (found := symmetric_schedule(job, specimen, period)):
             return found

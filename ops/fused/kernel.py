@@ -13,7 +13,7 @@ from ...devices.errors import UsageError
 from ...scheduler.stream import Stream
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind
-from ..executor.barrier import Barrier
+from ..executor.barrier import Barrier, name_in_group
 from ..executor.fork import Fork
 from ..executor.launch import CollectiveLaunch, Launcher
 from ..executor.rank import Rank
@@ -80,8 +80,7 @@ class FusedKernel:
 
     def __init__(self, rank: Rank, streams: int = 1, *, lanes: int = 16, name: Hashable = "kernel") -> None:
         self._barrier, self._rank = Barrier(rank, name), rank
-        is_subgroup = rank.members is not rank.collective_launch.operation.ranks
-        self._name = (rank.launcher.subgroup(tuple(rank.members))[1], name) if is_subgroup else name
+        self._name = name_in_group(rank, name)
         self._lanes, self._width = min(whole("lanes", lanes), rank.size), whole("streams", streams, 0)
         self.streams: list[Stream] = []
         self._open: set[Stream] = set()
