@@ -14,10 +14,11 @@ from ...devices.errors import Unsupported
 from ...devices.lookup import load_topology
 from ...ops.collectives.shape import Shape
 from ...ops.synthesis.chunks import cut
-from ...ops.synthesis.connections import Neighbours
+from ...ops.synthesis.connections import Neighbours, Rings
 from ...ops.synthesis.ladder import ladder
 from ...ops.synthesis.lowering import executor_of
 from ...ops.synthesis.schedule import Planner, Schedule
+from ...scheduler.network.fabric import wire
 from ...scheduler.table.rows import PS_PER_US
 from ..check import Progress
 from ..common.auto import time_case
@@ -103,6 +104,8 @@ class Search:
                 break
         if not found and (neighbours := Neighbours(topology, topology.size)).join_all_ranks:
             found.append(neighbours)
+        if self._collective != "all_to_all" and wire(topology).graph.nodes > topology.size:
+            found.insert(0, Rings(topology, np.random.default_rng(self._options.seed), self._checkpoint))
         return found
 
     def _to_beat_us(self, pieces: int) -> float:
@@ -130,11 +133,13 @@ class Search:
             await trio.lowlevel.checkpoint()
             self._checkpoint()
             planned = plan()
+            method += " over rings" if isinstance(neighbours, Rings) else ""
+            planned_us = max(planned.end_us.max(), net.busiest_us(planned.connection))
             variants = {method: planned}
             if has_shared_links:
                 variants[f"{method}, with a stream for each peer"] = planned.with_lane_per_peer()
             for words, schedule in variants.items():
-                if planned.end_us.max() * (1 - hidden_share) >= self._to_beat_us(pieces):
+                if planned_us * (1 - hidden_share) >= self._to_beat_us(pieces):
                     break
                 if channels > 1:
                     halves = cut(self._collective, self._shape, pieces)

@@ -1,5 +1,6 @@
 """The pairs of ranks that a schedule may write between, and what a chunk costs on each."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...scheduler.network.fabric import wire
 from ...scheduler.network.paths import Routes, routes
 from ...scheduler.table.records import Floats, Ints
 from .groups import Groups, grouped
+from .rings import RingSearch
 
 _BYTES_PER_US_AT_1_GBPS = 1000
 #: No transfer is planned to take less, so that each comes strictly after those that it needs.
@@ -40,6 +42,12 @@ class Connections(NamedTuple):
         """A tree that spreads a chunk over these connections, read backwards, reduces it over the real ones."""
         return self._replace(src=self.dst, dst=self.src, outgoing=self.incoming, incoming=self.outgoing)
 
+    def busiest_us(self, used: Ints) -> float:
+        """The load of the busiest link, with a transfer on each connection in `used`."""
+        uses = np.bincount(used, minlength=len(self.src)).repeat(np.diff(self.legs.firsts))
+        legs = self.legs.places
+        return float(np.bincount(self.leg_link[legs], uses * self.leg_us[legs]).max(initial=0))
+
 
 class Neighbours:
     """The pairs of ranks whose route passes through no third rank.
@@ -64,9 +72,11 @@ class Neighbours:
             chosen = _thinned(ranks, src, dst, found, links, chosen, width)
         #: Whether a larger width would give more.
         self.is_thinned = len(chosen) < np.count_nonzero(direct)
-        self.topology, self.src, self.dst = topology, src[chosen], dst[chosen]
-        self._routes = routes(topology, self.src, self.dst)
-        self._levels = np.argmax([each[self.src] == each[self.dst] for each in graph.seating.groups], axis=0)
+        self._connect(topology, src[chosen], dst[chosen])
+
+    def _connect(self, topology: Topology, src: Ints, dst: Ints) -> None:
+        self.topology, self.src, self.dst, self._routes = topology, src, dst, routes(topology, src, dst)
+        self._levels = np.argmax([each[src] == each[dst] for each in wire(topology).graph.seating.groups], axis=0)
 
     @property
     def join_all_ranks(self) -> bool:
@@ -100,6 +110,20 @@ class Neighbours:
         added_us = [level.record_us + level.ramps_us(chunk_bytes) for level in self.topology.machine.levels]
         fixed_us: Floats = self._routes.latency_us + np.array(added_us)[self._levels]
         return fixed_us.clip(min=_LEAST_US)
+
+
+class Rings(Neighbours):
+    """The connections that `RingSearch` chooses. Each stands as a link of its own, at the rate that it is sure of."""
+
+    def __init__(self, topology: Topology, random: np.random.Generator, checkpoint: Callable[[], None]) -> None:
+        ranks = topology.size
+        search = RingSearch(ranks, routes(topology, *np.divmod(np.arange(ranks**2), ranks)), random)
+        self._connect(topology, *np.divmod(search.pairs(checkpoint), ranks))
+        found, own = self._routes, np.arange(len(self.src))
+        link = np.unique(found.key, return_inverse=True)[1]
+        sure_gbps = np.full(len(own), np.inf)
+        np.minimum.at(sure_gbps, found.pair, found.bandwidth_gbps / np.bincount(link, found.share)[link])
+        self._routes = Routes(own, own, np.ones(len(own)), sure_gbps, found.latency_us)
 
 
 def _thinned(ranks: int, src: Ints, dst: Ints, found: Routes, links: Links, pairs: Ints, width: int) -> Ints:

@@ -21,6 +21,7 @@ class Schedule(NamedTuple):
     chunks: Chunks
     #: For each transfer.
     chunk: Ints
+    connection: Ints
     src: Ints
     dst: Ints
     #: Whether the receiver adds it to what it has.
@@ -94,7 +95,7 @@ class Planner(NamedTuple):
         rounds = min(max(_ORDERING_WORK // len(chunk), _FEWEST_ROUNDS), _MOST_ROUNDS)
         start_us = start_times(transfers, priority, rounds, self.checkpoint)
         times = start_us, start_us + transfers.time_us, net.fixed_us[connection], np.zeros(len(chunk))
-        return Schedule(self.chunks, chunk, src, dst, reduces, transfers.link, *times)
+        return Schedule(self.chunks, chunk, connection, src, dst, reduces, transfers.link, *times)
 
 
 def value_keys(chunks: Chunks, ranks: int, chunk: Ints, rank: Ints, reduces: Bools) -> Ints:
