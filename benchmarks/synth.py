@@ -22,6 +22,16 @@ def random_graph(ranks, links, seed):
     return {"name": f"random, {links} links", "ranks": ranks, "links": listed}
 
 
+def random_switches(ranks, switches, links, seed):
+    """A random graph of switches, with a port of 50 GB/s for each rank."""
+    trunks = random_graph(switches, links, seed)["links"]
+    listed = [each | {"between": [f"s{end}" for end in each["between"]]} for each in trunks]
+    listed += [
+        {"between": [rank, f"s{rank % switches}"], "bandwidth_gbps": 50, "latency_us": 1} for rank in range(ranks)
+    ]
+    return {"name": f"{switches} random switches", "ranks": ranks, "links": listed}
+
+
 def reach(collective, topology, target="", **options):
     seconds, result = best_seconds(
         lambda: rankloom.synth_sync(collective, topology=topology, size="1GiB", **options), 1
@@ -48,6 +58,8 @@ if __name__ == "__main__":
     for uneven in (*graphs, "torus:4x4,wrap=false,missing=5-6", "dgx1", "mi300x:16"):
         for collective in ("all_gather", "reduce_scatter"):
             reach(collective, uneven, "90%")
+    for collective in ("all_gather", "reduce_scatter", "all_reduce"):
+        reach(collective, random_switches(32, 8, 16, seed=13), "90%")
     reach("all_reduce", "dgx1,slow=0-1/10", "1.5x")
     for collective in ("broadcast", "reduce", "all_to_all"):
         reach(collective, "dgx1")

@@ -17,8 +17,8 @@ from ...ops.synthesis.chunks import cut
 from ...ops.synthesis.connections import Neighbours, Rings
 from ...ops.synthesis.ladder import ladder
 from ...ops.synthesis.lowering import executor_of
+from ...ops.synthesis.rings import ring_pairs
 from ...ops.synthesis.schedule import Planner, Schedule
-from ...scheduler.network.fabric import wire
 from ...scheduler.table.rows import PS_PER_US
 from ..check import Progress
 from ..common.auto import time_case
@@ -55,9 +55,10 @@ class _OutOfTime(Exception):
 
 def _load_compiled_code(shape: Shape) -> None:
     """The first use compiles for some seconds, which must not count as time spent searching."""
-    net = Neighbours(load_topology("flat:2"), 1).connections(1)
+    topology, random = load_topology("flat:2"), np.random.default_rng(0)
+    net = Rings(topology, ring_pairs(topology, False, random, lambda: None)).connections(1)
     chunks = cut("all_gather", dataclasses.replace(shape, ranks=2), 1)
-    planner = Planner(net, chunks, np.random.default_rng(0), lambda: None)
+    planner = Planner(net, chunks, random, lambda: None)
     planner.by_matching(0.0)
     planner.by_packing(0.0)
 
@@ -96,16 +97,18 @@ class Search:
 
     @functools.cached_property
     def _neighbourhoods(self) -> list[Neighbours]:
-        topology, found = self._case.topology, []
+        topology, found, has_switches = self._case.topology, [], False
         for width in (topology.size,) if self._collective == "all_to_all" else _WIDTHS:
             if (neighbours := Neighbours(topology, width)).join_all_ranks:
                 found.append(neighbours)
             if not neighbours.is_thinned:
                 break
+            has_switches = True
         if not found and (neighbours := Neighbours(topology, topology.size)).join_all_ranks:
             found.append(neighbours)
-        if self._collective != "all_to_all" and wire(topology).graph.nodes > topology.size:
-            found.insert(0, Rings(topology, np.random.default_rng(self._options.seed), self._checkpoint))
+        if has_switches:
+            random, is_all_reduce = np.random.default_rng(self._options.seed), self._collective == "all_reduce"
+            found.insert(0, Rings(topology, ring_pairs(topology, is_all_reduce, random, self._checkpoint)))
         return found
 
     def _to_beat_us(self, pieces: int) -> float:
@@ -133,7 +136,8 @@ class Search:
             await trio.lowlevel.checkpoint()
             self._checkpoint()
             planned = plan()
-            method += " over rings" if isinstance(neighbours, Rings) else ""
+            if isinstance(neighbours, Rings):
+                method += " over rings"
             planned_us = max(planned.end_us.max(), net.busiest_us(planned.connection))
             variants = {method: planned}
             if has_shared_links:

@@ -1,6 +1,5 @@
 """The pairs of ranks that a schedule may write between, and what a chunk costs on each."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from ...scheduler.network.fabric import wire
 from ...scheduler.network.paths import Routes, routes
 from ...scheduler.table.records import Floats, Ints
 from .groups import Groups, grouped
-from .rings import RingSearch
 
 _BYTES_PER_US_AT_1_GBPS = 1000
 #: No transfer is planned to take less, so that each comes strictly after those that it needs.
@@ -113,12 +111,10 @@ class Neighbours:
 
 
 class Rings(Neighbours):
-    """The connections that `RingSearch` chooses. Each stands as a link of its own, at the rate that it is sure of."""
+    """The connections that `rings.py` chooses. Each stands as a link of its own, at the rate that it is sure of."""
 
-    def __init__(self, topology: Topology, random: np.random.Generator, checkpoint: Callable[[], None]) -> None:
-        ranks = topology.size
-        search = RingSearch(ranks, routes(topology, *np.divmod(np.arange(ranks**2), ranks)), random)
-        self._connect(topology, *np.divmod(search.pairs(checkpoint), ranks))
+    def __init__(self, topology: Topology, pairs: Ints) -> None:
+        self._connect(topology, *np.divmod(pairs, topology.size))
         found, own = self._routes, np.arange(len(self.src))
         link = np.unique(found.key, return_inverse=True)[1]
         sure_gbps = np.full(len(own), np.inf)

@@ -114,6 +114,38 @@ def test_large_schedules_come_close_to_the_limit_and_export_as_xml(collective, t
     assert rankloom.export_sync(result.executor, format="msccl", fixed_root=collective == "broadcast").ok
 
 
+def behind_switches(ranks, switch_of, trunks):
+    return {"ranks": ranks, "links": [link(rank, switch_of(rank), 50) for rank in range(ranks)] + trunks}
+
+
+FAT_TREE = behind_switches(
+    16, lambda rank: f"leaf {rank // 4}", [link(f"leaf {leaf}", spine, 25) for leaf in range(4) for spine in "ab"]
+)
+#: Three groups of two switches. One ring would use only half of each port.
+DRAGONFLY = behind_switches(
+    12,
+    lambda rank: f"{rank % 6}s",
+    [link(f"{at}s", f"{(at + 1) % 6}s", 25 if at % 2 else 100) for at in range(6)],
+)
+#: A ring would carry nearly twice the size over each trunk, where a chain there and back carries it once.
+SWITCHES_IN_LINE = behind_switches(
+    12, lambda rank: f"{rank % 4}s", [link(f"{at}s", f"{at + 1}s", 12.5) for at in range(3)]
+)
+
+
+@pytest.mark.parametrize("collective", ["all_gather", "reduce_scatter", "all_reduce"])
+@pytest.mark.parametrize("topology", [FAT_TREE, DRAGONFLY, SWITCHES_IN_LINE], ids=["fat tree", "dragonfly", "line"])
+def test_writes_that_meet_behind_switches_still_come_close_to_the_limit(collective, topology):
+    result = rankloom.synth_sync(collective, topology=topology, size="768MiB")
+    assert 0.9 <= result.of_limit <= 1
+
+
+@pytest.mark.parametrize("format", ["msccl", "mscclpp"])
+def test_a_schedule_over_rings_exports(format):
+    result = rankloom.synth_sync("all_reduce", topology=SWITCHES_IN_LINE, size="768MiB", chunks=48)
+    assert "over rings" in result.method and rankloom.export_sync(result.executor, format=format).ok
+
+
 def test_unequal_chunks_are_refused_as_a_plan_and_the_note_gives_options_that_serve():
     odd = rankloom.synth_sync("all_reduce", topology="dgx1", count=1_000_003, chunks=16)
     with pytest.raises(rankloom.Unsupported, match=r"no MSCCL\+\+ plan can serve"):
