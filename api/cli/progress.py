@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ..jobs.common.log import watcher
+from ..jobs.common.progress import watcher
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -16,6 +16,7 @@ from ...devices.topology import Topology
 from ...ops.collectives.regular import collective_named
 from ...ops.formats import Document
 from ..common.blocking import block_on
+from ..common.progress import Progress, no_progress
 from ..workers.pool import cores
 from .clusters import placed
 from .inputs import Inputs, read_inputs
@@ -42,9 +43,7 @@ def calibrate_sync(measurements: Paths, **options: Any) -> Calibration:
     return block_on(lambda: calibrate(measurements, **options))
 
 
-async def calibrate_job(
-    paths: Paths, options: CalibrateOptions, progress: Callable[[int, int], None] = lambda done, total: None
-) -> Calibration:
+async def calibrate_job(paths: Paths, options: CalibrateOptions, progress: Progress = no_progress) -> Calibration:
     inputs = read_inputs([paths] if isinstance(paths, str | os.PathLike | Document) else list(paths), options)
     start = inputs.base.machine
     held = _held(start, options.hold)
@@ -67,7 +66,7 @@ async def calibrate_job(
 class _Progress:
     """Counts steps, of which only the usual number is known."""
 
-    def __init__(self, show: Callable[[int, int], None], expected: int) -> None:
+    def __init__(self, show: Progress, expected: int) -> None:
         self._show, self._done, self._expected = show, 0, expected
 
     def step(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import trio
@@ -14,6 +13,7 @@ from ...scheduler.table.storage import TooManyTasks
 from ..common.cases import DEFAULT_COUNT, Case, make_case, own_count
 from ..common.coverage import Coverage
 from ..common.options import CheckOptions
+from ..common.progress import Progress, no_progress
 from ..common.results import CheckResult
 from ..common.summary import summed
 from ..common.targets import Choice, Target, find_target
@@ -25,12 +25,10 @@ from .real_run import with_real_run
 from .shapes import Tally, variants_of
 from .trial import Trials
 
-#: Told how much of the work is done, and how much there is.
-Progress = Callable[[int, int], None]
 _MANY_SHAPES, _MANY_RANKS = 32, 512
 
 
-async def check_job(target: Target, options: CheckOptions, progress: Progress | None = None) -> CheckResult:
+async def check_job(target: Target, options: CheckOptions, progress: Progress = no_progress) -> CheckResult:
     found = find_target(target, options)
     results = [await _Check(target, each, options, len(found)).all_shapes(progress) for each in found]
     shapes, unsupported = (sum(getattr(result, name) for result in results) for name in ("shapes", "unsupported"))
@@ -68,7 +66,7 @@ class _Check:
         self._trials = Trials(show_additions=self.options.additions)
         self._variants = list(variants_of(self.found, self.options, self.siblings > 1))
 
-    async def all_shapes(self, progress: Progress | None) -> CheckResult:
+    async def all_shapes(self, progress: Progress) -> CheckResult:
         variants, ranks = self._variants, self.options.ranks
         if len(variants) == 1:
             return self._with_root_named(await self._one_shape(variants[0]))
@@ -79,8 +77,7 @@ class _Check:
                 await _check_case(self._trials, dataclasses.replace(largest, detail=detail), budget=0)
         tally = Tally()
         for done, variant in enumerate(variants):
-            if progress:
-                progress(done, len(variants))
+            progress(done, len(variants))
             await trio.lowlevel.checkpoint()
             try:
                 tally.add(await self._one_of_many(variant))

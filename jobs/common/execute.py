@@ -33,7 +33,8 @@ from .branches import branches_taken
 from .cases import Case
 from .detail import attach_folder, why_in_full
 from .inputs import generated
-from .log import log, watcher
+from .log import log
+from .progress import watcher
 
 #: From so many launches of each shape, and of all ranks together, a trial costs little and can save much.
 _MANY_ROUNDS, _MANY_LAUNCHES = 32, 2**14

@@ -1,9 +1,7 @@
 """Logs go through structlog to the standard `rankloom` logger, which is silent until someone turns it on."""
 
-import contextvars
 import functools
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from ...devices.files import one_line
@@ -23,10 +21,6 @@ def _structured() -> Any:
 def log(event: str, **facts: Any) -> None:
     if _logger.isEnabledFor(logging.INFO):
         _structured().info(event, **facts)
-
-
-#: Told, in long work, what is being done, how much is done and how much there is.
-watcher = contextvars.ContextVar[Callable[[str, int, int], None]]("watcher", default=lambda what, done, total: None)
 
 
 def log_to_stderr() -> None:

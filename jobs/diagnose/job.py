@@ -15,6 +15,7 @@ from ...devices.files import PathLike
 from ...scheduler.findings import TaskRef
 from ..common.blocking import block_on
 from ..common.execute import collector_paused
+from ..common.progress import Progress, no_progress
 from .call_logs import CallLogs
 from .dumps import DumpFile, Unreadable, by_rank, find_dumps, read_dump
 from .results import DiagnoseResult, Stop
@@ -32,9 +33,7 @@ def diagnose_sync(paths: PathLike | Iterable[PathLike]) -> DiagnoseResult:
     return block_on(lambda: diagnose(paths))
 
 
-async def diagnose_job(
-    given: Iterable[DumpFile], progress: Callable[[int, int], None] = lambda done, total: None
-) -> DiagnoseResult:
+async def diagnose_job(given: Iterable[DumpFile], progress: Progress = no_progress) -> DiagnoseResult:
     files, collected = by_rank(given), CallLogs()
     unusable: dict[str, list[int]] = defaultdict(list)
     with collector_paused():

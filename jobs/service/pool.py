@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Literal
 
 import msgspec
@@ -17,6 +17,7 @@ import trio
 from ...devices.errors import UsageError
 from ...devices.units import format_size
 from ..common.log import log
+from ..common.progress import Progress, no_progress
 from .messages import PREFIX, Command, Finished, Progressed, Refused, Reply, framed
 
 #: A reader only admits requests, so it skips the first run that makes a runner warm.
@@ -67,7 +68,7 @@ class Worker:
         command: Command,
         body: bytes,
         limit_s: float,
-        progress: Callable[[int, int], None] = lambda done, total: None,
+        progress: Progress = no_progress,
     ) -> tuple[Finished, bytes]:
         """Raises WorkFailed. A worker that is stopped midway, by a limit or by cancellation, is killed."""
         outcome: list[tuple[Reply, bytes] | WorkFailed] = []

@@ -15,7 +15,8 @@ from ...devices.errors import UsageError
 from ...devices.files import plain
 from ...devices.lookup import PRESETS
 from ..calibrate.job import calibrate_job
-from ..check import Progress, check_job
+from ..check import check_job
+from ..common.progress import Progress, no_progress
 from ..common.targets import built_in_names
 from ..diagnose.job import diagnose_job
 from ..export.job import export_job
@@ -36,7 +37,7 @@ def warm_up(*, runs: bool) -> bytes:
     """Load the compiled code, if this worker is to run jobs. Returns the built-in names, as JSON."""
     for action in ("check", "run") if runs else ():
         request = {"action": action, "target": "all_reduce/ring", "topology": "a3:4"}
-        trio.run(_result, read_request(json.dumps(request).encode()), lambda done, total: None).as_json()
+        trio.run(_result, read_request(json.dumps(request).encode()), no_progress).as_json()
     return json.dumps({"targets": built_in_names(), "topologies": PRESETS}).encode()
 
 

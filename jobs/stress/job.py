@@ -10,11 +10,11 @@ from ...checks.wording import counted
 from ...devices.errors import UsageError
 from ...scheduler.cluster import NeedsData
 from ...scheduler.findings import Finding, Replay
-from ..check import Progress
 from ..common.calls import with_keywords
 from ..common.cases import Case, make_case
 from ..common.execute import perform
 from ..common.options import RunOptions
+from ..common.progress import Progress, no_progress
 from ..common.results import RunResult
 from ..common.summary import noted
 from ..common.targets import Target, find_target
@@ -101,7 +101,7 @@ async def _effects(
     return effects, findings
 
 
-async def _stress_case(case: Case, options: StressOptions, progress: Progress | None) -> StressResult:
+async def _stress_case(case: Case, options: StressOptions, progress: Progress) -> StressResult:
     launches = case.launches or max(_LAUNCHES, len(case.shapes))
     nominal = replay_of(case, RunOptions(launches=launches, timeout_s=options.timeout_s, faults=options.faults))
     first = await _Trials(case, nominal, options.data).run(0)
@@ -147,7 +147,7 @@ def _together(results: list[StressResult]) -> StressResult:
     )
 
 
-async def stress_job(target: Target, options: StressOptions, progress: Progress | None = None) -> StressResult:
+async def stress_job(target: Target, options: StressOptions, progress: Progress = no_progress) -> StressResult:
     found = find_target(target, options)
     cases = [make_case(target, each, options, resize=len(found) > 1) for each in found]
     results = [await _stress_case(case, options, progress) for case in cases]

@@ -18,11 +18,12 @@ from ...ops.executor.executor import Executor
 from ...scheduler.cluster import NeedsData
 from ...scheduler.faults.specs import parse_fault
 from ...scheduler.findings import Finding
-from ..check import Progress, check_case
+from ..check import check_case
 from ..common.auto import slowing
 from ..common.calls import with_keywords
 from ..common.cases import Case, make_case, topology_of
 from ..common.options import RunOptions, ShapeOptions
+from ..common.progress import Progress, no_progress
 from ..common.results import RunResult
 from ..common.summary import noted
 from ..common.targets import Choice, Target
@@ -246,7 +247,7 @@ def _named(grids: Sequence[_Grid], loaded: Sequence[_Grid]) -> _Grids:
 
 
 async def sweep_job(
-    targets: Target | Sequence[Target], options: SweepOptions, progress: Progress | None = None
+    targets: Target | Sequence[Target], options: SweepOptions, progress: Progress = no_progress
 ) -> SweepResult:
     as_spelt, loaded = zip(*(_grid_of(targets, each) for each in options.settings()), strict=True)
     spelt, grids = _named(as_spelt, loaded), _named(loaded, loaded)

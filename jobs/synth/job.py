@@ -11,10 +11,11 @@ from ...ops.formats.json.export import program_of
 from ...ops.formats.json.schema import ExportedProgram
 from ...ops.formats.mscclpp.schema import VECTOR_BYTES
 from ...scheduler.table.rows import PS_PER_US
-from ..check import Progress, check_case
+from ..check import check_case
 from ..common.auto import ranked
 from ..common.calls import with_keywords
 from ..common.cases import Case
+from ..common.progress import Progress, no_progress
 from ..sweep.lower_bound import limit_us
 from .case import case_for
 from .options import SynthOptions
@@ -22,7 +23,7 @@ from .results import SynthResult
 from .search import Candidate, Search
 
 
-async def synth_job(collective: str, options: SynthOptions, progress: Progress | None = None) -> SynthResult:
+async def synth_job(collective: str, options: SynthOptions, progress: Progress = no_progress) -> SynthResult:
     output = None if options.output is None else str(options.output)
     if names_xml(output):
         raise UsageError("synth writes JSON; give it a .json file, and `rankloom export` makes MSCCL XML of that")
@@ -36,7 +37,7 @@ async def synth_job(collective: str, options: SynthOptions, progress: Progress |
     started = time.perf_counter()
     search = Search(case, options, least_us, built_ins[0].time_us if built_ins else math.inf)
     if shape.ranks > 1:
-        await search.run(progress or (lambda done, total: None))
+        await search.run(progress)
     search_s = time.perf_counter() - started
     candidates = [search.best, *built_ins] if search.best else built_ins
     if not candidates:

@@ -20,9 +20,9 @@ from ...ops.synthesis.lowering import executor_of
 from ...ops.synthesis.rings import ring_pairs
 from ...ops.synthesis.schedule import Planner, Schedule
 from ...scheduler.table.rows import PS_PER_US
-from ..check import Progress
 from ..common.auto import time_case
 from ..common.cases import Case
+from ..common.progress import Progress
 from .options import SynthOptions
 
 #: Within this share of the links' limit, the search ends; or within the second, once a schedule has many transfers.

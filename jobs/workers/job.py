@@ -14,7 +14,7 @@ import trio
 
 from ...devices.errors import UsageError
 from ...devices.files import one_line
-from ..check import Progress
+from ..common.progress import Progress, no_progress
 from .options import ParallelOptions
 from .results import Cause
 from .work_queue import Done, State, WorkQueue
@@ -36,7 +36,7 @@ async def run_all(
     work: Callable[[int], Awaitable[Outcome]],
     count: int,
     options: ParallelOptions,
-    progress: Progress | None = None,
+    progress: Progress = no_progress,
     *,
     run_bytes: int = 0,
 ) -> list[Outcome]:
@@ -47,7 +47,7 @@ async def run_all(
 
 
 class _ParallelJob(Generic[Outcome]):
-    def __init__(self, work: Callable[[int], Awaitable[Outcome]], count: int, progress: Progress | None) -> None:
+    def __init__(self, work: Callable[[int], Awaitable[Outcome]], count: int, progress: Progress) -> None:
         self.runs = WorkQueue(count)
         self._work, self._count, self._progress = work, count, progress
         self._own_runs = 0
@@ -106,8 +106,7 @@ class _ParallelJob(Generic[Outcome]):
             self._report()
 
     def _report(self) -> None:
-        if self._progress:
-            self._progress(len(self.runs.done), self._count)
+        self._progress(len(self.runs.done), self._count)
 
 
 def _warn(message: str) -> None:

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rankloom.cli import progress
-from rankloom.jobs.common.log import watcher
+from rankloom.jobs.common.progress import watcher
 
 
 class Terminal(io.StringIO):
