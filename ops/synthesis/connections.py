@@ -6,14 +6,16 @@ import numpy as np
 
 from ...devices.linksets import Links
 from ...devices.topology import Topology
+from ...devices.units import BYTES_PER_US_AT_1_GBPS
 from ...scheduler.network.fabric import wire
 from ...scheduler.network.paths import Routes, routes
 from ...scheduler.table.records import Floats, Ints
 from .groups import Groups, grouped
 
-_BYTES_PER_US_AT_1_GBPS = 1000
 #: No transfer is planned to take less, so that each comes strictly after those that it needs.
 _LEAST_US = 1e-5
+#: Times that are closer than this count as one.
+SAME_TIME_US = 1e-6
 
 
 class Connections(NamedTuple):
@@ -87,7 +89,7 @@ class Neighbours:
     def connections(self, chunk_bytes: int) -> Connections:
         found, ranks, count = self._routes, self.topology.size, len(self.src)
         keys, leg_link = np.unique(found.key, return_inverse=True)
-        leg_us = chunk_bytes * found.share / (found.bandwidth_gbps * _BYTES_PER_US_AT_1_GBPS)
+        leg_us = chunk_bytes * found.share / (found.bandwidth_gbps * BYTES_PER_US_AT_1_GBPS)
         slowest_first = np.lexsort((-leg_us, found.pair))
         pairs, firsts = np.unique(found.pair[slowest_first], return_index=True)
         slowest = slowest_first[firsts]

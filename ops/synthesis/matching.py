@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from ...scheduler.jit import inline, kernel
 from ...scheduler.table.records import Bools, Floats, Ints
 from ...scheduler.table.rows import NONE
-from .connections import Connections
+from .connections import SAME_TIME_US, Connections
 from .groups import Groups, grouped, members
 from .heap import Heaps, least, new_heaps, pop, push
-
-_SAME_TIME_US = 1e-6
 
 
 class Matched(NamedTuple):
@@ -112,7 +110,7 @@ def _match(net: Connections, roots: Ints, state: _State, matched: Matched) -> No
         _arrive(net, state, chunk, roots[chunk])
     now_us = 0.0
     while now_us < np.inf:
-        while least(state.arrivals, 0) <= now_us + _SAME_TIME_US:
+        while least(state.arrivals, 0) <= now_us + SAME_TIME_US:
             chunk, rank = divmod(pop(state.arrivals, 0), net.ranks)
             connection = matched.trees[chunk, rank]
             state.busy[net.bottleneck[connection]] = False

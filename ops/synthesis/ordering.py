@@ -11,10 +11,10 @@ import numpy as np
 
 from ...scheduler.jit import inline, kernel
 from ...scheduler.table.records import Bools, Floats, Ints
+from .connections import SAME_TIME_US
 from .groups import Groups, grouped, members
 from .heap import Heaps, least, new_heaps, pop, push
 
-_SAME_TIME_US = 1e-6
 #: A plan that is within this share of its busiest link's load is left as it is.
 _CLOSE_ENOUGH = 0.002
 
@@ -88,7 +88,7 @@ def _list_schedule(transfers: Precedence, state: _State) -> None:
             _release(transfers, state, value)
     now_us = 0.0
     while now_us < np.inf:
-        until_us = now_us + _SAME_TIME_US
+        until_us = now_us + SAME_TIME_US
         while least(state.running, 0) <= until_us:
             now_us = least(state.running, 0)
             transfer = pop(state.running, 0)
