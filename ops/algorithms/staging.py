@@ -21,6 +21,7 @@ from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind
 from ...scheduler.table.patterns import RepeatedMove
 from ..executor.rank import Peer, Rank
+from ..executor.repeats import remember
 from .parts import Parts, Spans, blocks, length, lengths, merged, packed, passes, slot_count
 
 Value = TypeVar("Value")
@@ -63,9 +64,8 @@ def cached_for_group(rank: Rank, key: Hashable, make: Callable[[], Value], *give
     memo = rank.launcher.state(_Memo)
     key = (key, id(rank.members), *map(id, given))
     if key not in memo:
-        if len(memo) == _MOST_REMEMBERED:
-            memo.clear()
-        memo[key] = make(), rank.members, given  # Kept, so that nothing else can take their ids.
+        # The members and `given` are kept, so that nothing else can take their ids.
+        remember(memo, key, (make(), rank.members, given), _MOST_REMEMBERED)
     value: Value = memo[key][0]
     return value
 
