@@ -117,7 +117,7 @@ def _header(title: str, summary: Sequence[str], caveat: str) -> Element:
     if summary and summary[0].endswith(f": {title}"):
         verdict, summary = summary[0].removesuffix(f": {title}"), summary[1:]
         badge = _badge(verdict, caveat)
-    lines = [tag("p", line.removeprefix("  ").removesuffix(", which --json lists")) for line in summary]
+    lines = [tag("p", line.removeprefix("  ")) for line in summary]
     first, rest = lines[:_MOST_OPEN_SUMMARY_LINES], lines[_MOST_OPEN_SUMMARY_LINES:]
     more = tag("details", tag("summary", f"and {len(rest):,} more"), *rest) if rest else None
     return tag("header", tag("div.title", badge, tag("h1", title)), *first, more)

@@ -187,7 +187,7 @@ class Result(Judged):
             return lines + [f"  {line}" for case in self.cases for line in case.summary()]
         folded = [f"folded: {each}" for each in self.folded[:_MOST_FOLDED]]
         if len(self.folded) > _MOST_FOLDED:
-            folded.append(f"folded: {counted(len(self.folded) - _MOST_FOLDED, 'more shape')}, which --json lists")
+            folded.append(f"folded: {counted(len(self.folded) - _MOST_FOLDED, 'more shape')}")
         details = f"{self._covered()}; {self.held_to}", *self._details(), *folded, *self.coverage.lines(), *self.notes
         return lines + [f"  {line}" for line in details]
 

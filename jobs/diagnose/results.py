@@ -49,7 +49,7 @@ class DiagnoseResult(Judged):
             places[f"{stop.operation}, {which} of {stop.group}"].append(stop.rank)
         stops = [f"{ranks_phrase(ranks)} stopped in {place}" for place, ranks in places.items()]
         if len(stops) > _MOST_STOPS:
-            stops[_MOST_STOPS:] = [f"and {len(stops) - _MOST_STOPS:,} more places, which --json lists"]
+            stops[_MOST_STOPS:] = [f"and {len(stops) - _MOST_STOPS:,} more places"]
         lines = [self._verdict(), f"{counted(self.ranks, 'rank')}, {counted(self.calls, 'call')}", *stops, *self.notes]
         return "\n\n".join([*map(str, self.findings), plain_lines(lines, "  ")])
 

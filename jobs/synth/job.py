@@ -103,12 +103,12 @@ def _notes(search: Search, chosen: Candidate, program: ExportedProgram) -> list[
     shape = chosen.case.shapes[0]
     if chosen.chunks and shape.count % chosen.chunks:
         step = chosen.chunks * VECTOR_BYTES // shape.element.size_bytes
-        even = f"--chunks {chosen.chunks} --count {-(-shape.count // step) * step}"
-        notes.append(f"its chunks are unequal, which a GPU's formats may refuse; for equal ones, give {even}")
+        even = f"chunks to {chosen.chunks} and count to {-(-shape.count // step) * step}"
+        notes.append(f"its chunks are unequal, which a GPU's formats may refuse; for equal ones, set {even}")
     if shape.op == "avg":
         notes.append("a GPU's formats cannot hold op avg; to export it, synthesise the sum")
     if program.topology is None:
-        notes.append("the file does not hold the network: give the same --topology to run it")
+        notes.append("the file does not hold the network: give the same topology to run it")
     return notes
 
 

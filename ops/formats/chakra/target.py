@@ -50,4 +50,4 @@ def _notes(trace: Trace, options: ImportOptions) -> Iterator[str]:
     elif kernels and not any(node.duration_us for node in kernels):
         yield "no kernel has a duration_micros or num_ops, so the time is that of communication alone"
     for name in sorted((options.algorithms or {}).keys() - operations):
-        yield f"--algorithm {name} changes nothing: the trace has no such node"
+        yield f"the algorithm given for {name} changes nothing: the trace has no such node"

@@ -164,7 +164,10 @@ class _ImportedTest:
 
         async def body(rank: Rank) -> None:
             if claimed.name and not _is_claimed(claimed, rank.collective_launch.shape):
-                tell(rank, f"a log does not give the sizes of {claimed.name}: add --counts even, or --counts FILE")
+                tell(
+                    rank,
+                    f"a log does not give the sizes of {claimed.name}: set the counts option to even, or to a file",
+                )
             await play(*lowered(rank.collective_launch.shape), rank)
 
         if len(self._scratch_starts) > 1:

@@ -105,7 +105,7 @@ def _executor(file: str, program: schema.ExportedProgram, options: ImportOptions
     defaults: dict[str, Any] = {name: getattr(program, name) for name in ("dtype", "op", "root", "scratch_bytes")}
     defaults |= {"count": counts, "in_place": program.in_place, "topology": program.topology}
     defaults |= {"launches": program.default_launches} if program.default_launches else {}
-    notes = ("exported on a machine that is not a preset: the same times need the same --topology",)
+    notes = ("exported on a machine that is not a preset: the same times need the same topology",)
     site = Site(*msgspec.structs.astuple(program.sources[program.definition]))
     return Executor(body, collective, file, program.ranks, defaults, notes * (program.topology is None), site)
 

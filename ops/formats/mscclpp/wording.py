@@ -19,7 +19,7 @@ _BY_SIGNAL = "order them with nop, signal on one side and wait, nop on the other
 def notes_on(wiring: Wiring, claimed: Collective) -> Iterator[str]:
     """Where the kernel does not do what the plan seems to say. Each kind of place is named once."""
     if not claimed.name and wiring.plan.collective not in ("test", "custom"):
-        yield f"collective {wiring.plan.collective!r} has no meaning here; --collective gives a claim"
+        yield f"collective {wiring.plan.collective!r} has no meaning here; the collective option gives a claim"
     places: dict[str, list[int]] = {}
     for operation in wiring.operations():
         if quirk := _quirk(operation):

@@ -150,7 +150,7 @@ def test_unequal_chunks_are_refused_as_a_plan_and_the_note_gives_options_that_se
     odd = rankloom.synth_sync("all_reduce", topology="dgx1", count=1_000_003, chunks=16)
     with pytest.raises(rankloom.Unsupported, match=r"no MSCCL\+\+ plan can serve"):
         rankloom.export_sync(odd.executor, format="mscclpp")
-    assert any(note.endswith("--chunks 16 --count 1000064") for note in odd.notes)
+    assert any(note.endswith("chunks to 16 and count to 1000064") for note in odd.notes)
     even = rankloom.synth_sync("all_reduce", topology="dgx1", count=1_000_064, chunks=16)
     plan = Document("plan.json", rankloom.export_sync(even.executor, format="mscclpp").text)
     rankloom.check_sync(plan, count=1_000_064).raise_if_failed()

@@ -274,4 +274,4 @@ def test_the_file_names_a_torus_or_a_changed_preset(tmp_path, topology):
 def test_export_says_when_the_file_cannot_name_its_machine():
     exported = export_sync("all_reduce/ring", topology={"like": "a2", "ranks": 2, "device": {"launch_us": 99}})
     assert json.loads(exported.text)["topology"] is None
-    assert "the same --topology" in exported.notes[-1]
+    assert "the same topology" in exported.notes[-1]

@@ -86,7 +86,7 @@ def test_each_test_gets_a_verdict_and_the_claim_that_fits_it():
 def test_an_uneven_claim_is_held_only_to_sizes_that_are_given():
     gathering = document(log(GATHERING))
     report = check_sync(gathering, collective="all_gather_v")
-    assert report.claim is None and "--counts" in report.notes[0]
+    assert report.claim is None and "the counts option" in report.notes[0]
     assert check_sync(gathering, collective="all_gather_v", counts="even").claim == "all_gather_v"
     assert check_sync(TWO_TESTS, collective="all_reduce,all_gather_v", counts="even").cases[1].claim == "all_gather_v"
     swapped = {"counts": [64] * 4, "displacements": [64, 0, 128, 192]}
