@@ -142,8 +142,8 @@ def main() -> NoReturn:
     if sys.argv[1:2] != ["serve"]:  # it stops in its own time
         watch_for_interrupts()
     # Importing Numba makes a million objects that live for ever; collecting among them costs a third of a second.
-    # And `run` keeps nearly all that it makes until it exits.
-    gc.set_threshold(0 if sys.argv[1:2] == ["run"] else 1_000_000)
+    # And `run` and `export` keep nearly all that they make until they exit.
+    gc.set_threshold(0 if sys.argv[1:2] in (["run"], ["export"]) else 1_000_000)
     _prepare_output()
     try:
         status = invoke(sys.argv[1:])

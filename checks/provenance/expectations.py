@@ -123,14 +123,16 @@ class Claims:
         actions = [self._execution.table.actions[ref] for ref in self._execution.rows["ref"][tasks].tolist()]
         expectations = [action.expectation for action in actions if action.expectation]
         named = [
-            [(member, each.made_by) for member in set(each.members) if each.made_by is not None]
+            [] if each.made_by is None else [(member, each.made_by) for member in set(each.members)]
             for each in expectations
         ]
-        totals, turns = Counter(key for keys in named for key in keys), Counter[tuple[int, str]]()
-        begins = self._begins[launch.operation]
+        totals: dict[tuple[int, str], int] = Counter(key for keys in named for key in keys) if any(named) else {}
+        turns, begins = dict.fromkeys(totals, 0), self._begins[launch.operation]
         for task, action, expectation, keys in zip(tasks, actions, expectations, named, strict=True):
-            makers = {key[0]: self._maker(task, launch.operation, *key, turns[key], totals[key]) for key in keys}
-            turns.update(keys)
+            makers = {}
+            for key in keys:
+                makers[key[0]] = self._maker(task, launch.operation, *key, turns[key], totals[key])
+                turns[key] += 1
             origins = tuple([(makers or begins).get(member, NONE) for member in expectation.members])
             yield task, Claim(task, action.reads[0], expectation, launch.operation, origins)
 

@@ -6,6 +6,8 @@ holds few operations, so the rounds are cut into *shifts*, each with blocks and 
 over from one shift to the next.
 """
 
+import collections
+import copy
 import functools
 import itertools
 import zlib
@@ -136,23 +138,26 @@ class _Crew:
         self.blocks = [_Block(seats) for _ in range(seats.width)]
 
     def copy(self) -> "_Crew":
-        crew = _Crew(self._seats)
+        crew = copy.copy(self)
         crew.blocks = [block.copy() for block in self.blocks]
         return crew
 
     def add_round(self, part: Round) -> None:
-        shares = [Round(part.task) for _ in self.blocks]
+        shares = collections.defaultdict[int, Round](lambda: Round(part.task))
         for peer in {*part.puts, *part.senders}:
             share = shares[self._seats.block_of[peer]]
             share.puts.update({peer: part.puts[peer]} if peer in part.puts else {})
             share.senders |= part.senders & {peer}
             share.awaits |= part.awaits & {peer}
             share.invites |= part.invites & {peer}
-        by_load = sorted(range(len(shares)), key=lambda id: (len(shares[id].puts), len(self.blocks[id].ops)))
+        puts = collections.Counter({id: len(share.puts) for id, share in shares.items()})
+        by_load = sorted(range(len(self.blocks)), key=lambda id: (puts[id], len(self.blocks[id].ops)))
         for id, each in zip(itertools.cycle(by_load), part.sums):
             shares[id].sums.append(each)
-        for block, share in zip(self.blocks, shares, strict=True):
-            block.add_round(share)
+        for id, share in shares.items():
+            self.blocks[id].add_round(share)
+        for block in self.blocks:
+            block.ops.append(_END_OF_ROUND)
 
     def add_to(self, gpu: schema.Gpu) -> None:
         """Put these blocks after those that the GPU has."""
@@ -208,7 +213,6 @@ class _Block:
         ]
         for place, ops in enumerate(filter(None, (ready, data, done))):
             self.ops += [Op("nop"), *ops] if place else ops
-        self.ops.append(_END_OF_ROUND)
 
     def _channel_ids(self, type: _Type, peers: Iterable[int]) -> tuple[int, ...]:
         return tuple(self._channels[type].setdefault(peer, len(self._channels[type])) for peer in peers)

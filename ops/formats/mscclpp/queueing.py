@@ -143,7 +143,8 @@ class Binder:
 
     def _barrier(self, stream: Stream, block: int, barrier: Counter, size: int) -> None:
         """Its first block hears from the others, and lets them go on. A count would take far longer to judge."""
-        leader, *others = self._members[barrier]
+        members = self._members[barrier]
+        leader = next(iter(members))
 
         def notify(what: str, block: int) -> Notify:
             return self._rank.notify(f"{barrier.name}: block {block} {what}")
@@ -151,6 +152,7 @@ class Binder:
         if block != leader:
             self._add(stream.queue, self._site, Kind.RECORD, ref=notify("is here", block).id, amount=NONE)
             return self._signal(stream, Kind.WAIT, notify("may go on", block))
+        others = list(members)[1:]
         for other in others:
             self._signal(stream, Kind.WAIT, notify("is here", other))
         if 1 + len(others) < size:

@@ -49,6 +49,8 @@ def arranged(actions: Iterable[Action], threads: int, starts: Starts) -> Iterato
 
 
 def _between_syncs(actions: Sequence[Move | Request], threads: int, starts: Starts) -> list[Step | Order]:
+    if not actions:
+        return []
     steps = [Step(BLOCK, each) for each in actions] if _can_share_a_stream(actions) else list(_by_thread(actions))
     apart = _moves_apart(steps, threads, starts)
     parts = {step.part: step.action.site for step in apart if isinstance(step, Step) and step.part != BLOCK}
