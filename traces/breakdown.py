@@ -1,6 +1,7 @@
 """Where the time goes: the critical path by source line, each link's use, and each rank's idle time and overlap."""
 
 import functools
+import html
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -199,6 +200,9 @@ class Breakdown:
 
     def __repr__(self) -> str:
         return f"<Breakdown of {format_us(self.total.time_us)}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
     def _path_text(self) -> str:
         def row(name: str, parts: Parts, source: str = "") -> list[str]:

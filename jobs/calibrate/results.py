@@ -1,5 +1,6 @@
 """What `calibrate` returns."""
 
+import html
 import itertools
 import statistics
 import textwrap
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from ...devices.files import PathLike, plain, plain_lines
+from ...devices.files import PathLike, one_line, plain, plain_lines
 from ...devices.machinefile import machine_toml
 from ...devices.outputs import writing
 from ...devices.topology import Topology
@@ -108,6 +109,12 @@ class Calibration:
         lines = [*self._point_lines(), *self._figure_lines(), "", self._summary()]
         lines += [f"warning: {warning}" for warning in self.warnings]
         return plain_lines([*lines, *(f"note: {note}" for note in self.notes)])
+
+    def __repr__(self) -> str:
+        return f"<Calibration {one_line(self._summary())}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
     def _summary(self) -> str:
         large = "" if self.mean_error_large is None else f", {self.mean_error_large:.1%} from 16 MiB up"

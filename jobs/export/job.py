@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...checks.wording import counted
 from ...devices.elements import element_type
 from ...devices.errors import Undecidable, Unsupported, UsageError
-from ...devices.files import plain_lines, require_outputs
+from ...devices.files import one_line, plain_lines, require_outputs
 from ...devices.outputs import names_xml, writing
 from ...ops.collectives.regular import ROOTED
 from ...ops.collectives.shape import Shape
@@ -27,7 +27,7 @@ from ..check import check_case
 from ..common.branches import branches_taken
 from ..common.calls import with_keywords
 from ..common.cases import DEFAULT_COUNT, Case, make_case
-from ..common.execute import perform
+from ..common.execute import collector_paused, perform
 from ..common.results import Judged
 from ..common.targets import Target, find_target
 from .options import ExportOptions
@@ -52,12 +52,15 @@ class ExportResult(Judged):
         """The object that `--json` prints. It has the text only if that went to no file."""
         return super().as_json() | {"text": None if self.output else self.text}
 
-    def __str__(self) -> str:
+    def _verdict(self) -> str:
         head = f"exported as {self.format}" + (f" to {self.output}" if self.output else "")
-        lines = [
-            f"{head if self.ok else 'not exported, with ' + counted(len(self.findings), 'finding')}: {self.target}"
-        ]
-        return "\n\n".join([*map(str, self.findings), plain_lines(lines + self.notes, "  ")])
+        return f"{head if self.ok else 'not exported, with ' + counted(len(self.findings), 'finding')}: {self.target}"
+
+    def __str__(self) -> str:
+        return "\n\n".join([*map(str, self.findings), plain_lines([self._verdict(), *self.notes], "  ")])
+
+    def __repr__(self) -> str:
+        return f"<ExportResult {one_line(self._verdict())}>"
 
 
 async def export_job(target: Target, options: ExportOptions) -> ExportResult:
@@ -93,7 +96,7 @@ async def _as_json(case: Case) -> ExportResult:
     if kinds:
         notes.append(f"it has findings, and so has the file: {', '.join(dict.fromkeys(kinds))}")
     if program.topology is None:
-        notes.append("the file cannot name this machine: for the same times, give it the same --topology")
+        notes.append("the file cannot name this machine: for the same times, give it the same topology")
     notes += [f"it holds one branch: {each}" for each in branches_taken(execution.replay.branches, usage.asked)]
     return ExportResult(target=case.title, format="json", text=program.to_json(), notes=notes)
 
@@ -115,10 +118,11 @@ async def _for_gpus(case: Case, format: str, options: ExportOptions) -> ExportRe
         return ExportResult(target=case.title, format=format, text=None, findings=checked.findings)
     for branch in checked.usage.asked:
         raise Unsupported(f"{name} has no branches, so it cannot hold rank.either({branch!r})")
-    if format == "msccl":
-        text, chunks, summary = await _as_msccl(case, checked.execution, options.runtime or "both")
-    else:
-        text, chunks, summary = await _as_mscclpp(case, checked.execution, options.fixed_root)
+    with collector_paused():
+        if format == "msccl":
+            text, chunks, summary = await _as_msccl(case, checked.execution, options.runtime or "both")
+        else:
+            text, chunks, summary = await _as_mscclpp(case, checked.execution, options.fixed_root)
     notes = [summary]
     if _few_sizes_divide(case, chunks):
         notes.append(f"few sizes do; export with a count that splits evenly, such as {1024 * case.topology.size}")

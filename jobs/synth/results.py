@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...checks.wording import counted
-from ...devices.files import plain_lines
+from ...devices.files import one_line, plain_lines
 from ...devices.units import format_size, format_us
 from ...ops.executor.executor import Executor
 from ...ops.formats.documents import Document, ImportOptions
@@ -56,6 +56,9 @@ class SynthResult(Judged):
     def as_json(self) -> dict[str, Any]:
         """The object that `--json` prints. It has the text only if that went to no file."""
         return super().as_json() | {"text": None if self.output else self.text}
+
+    def __repr__(self) -> str:
+        return f"<SynthResult {one_line(self.target)}; {format_us(self.time_us)}>"
 
     def __str__(self) -> str:
         chunks = f"; {counted(self.chunks, 'chunk')}" if self.chunks else ""

@@ -408,6 +408,15 @@ def test_a_notebook_shows_the_verdict_and_the_report():
     assert frame.get("srcdoc").startswith("<!doctype html>") and "Timeline" in frame.get("srcdoc")
 
 
+def test_other_results_have_a_short_repr_and_show_their_text_in_a_notebook():
+    schedule = rankloom.synth_sync("all_gather", topology="torus:3", count=4)
+    exported = rankloom.export_sync(schedule.executor)
+    assert repr(schedule) == f"<SynthResult {schedule.target}; {format_us(schedule.time_us)}>"
+    assert repr(exported) == f"<ExportResult exported as json: {exported.target}>"
+    for result in (schedule, exported, rankloom.run_sync(schedule.executor).breakdown()):
+        assert lxml.html.fromstring(result._repr_html_()).text == str(result)
+
+
 def test_the_report_draws_itself_in_a_notebooks_frame(browser):
     with browser.new_context() as context:
         page = context.new_page()
