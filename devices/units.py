@@ -1,4 +1,4 @@
-"""Sizes and times, as people write and read them."""
+"""Sizes, times and truth values, as people write and read them."""
 
 import re
 
@@ -6,6 +6,7 @@ from .errors import UsageError
 
 MAX_SIZE_BYTES = 2**63 - 1
 BYTES_PER_US_AT_1_GBPS = 1000
+TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 _PREFIXES = "KMGT"
 _SIZE = re.compile(r"(\d+(?:_\d+)*)(?:\.(\d+))?\s*(?:([KMGT])I?)?B?", re.ASCII | re.IGNORECASE)

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from ..devices.errors import UsageError, unknown
+from ..devices.units import TRUTHS
 from ..jobs.common.options import Options
 
 Given = TypeVar("Given", bound=Options)
-_OPTIONAL_VALUES = ("true", "false", "yes", "no", "both")
+_OPTIONAL_VALUES = (*TRUTHS, "both")
 
 
 class HelpShown(Exception):

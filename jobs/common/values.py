@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from ...devices.errors import UsageError
-from ...devices.units import parse_size
+from ...devices.units import TRUTHS, parse_size
 
 Value = TypeVar("Value")
 _MAX_LIST, _MAX_CHOICES = 4096, 100_000
 _CHOICE = re.compile(r",\s*(?:\[([^][]*)\]\s*(?=,|$)|([^,]*))")
-_TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
 
 def named(name: str, read: Callable[[Any], Value], value: Any) -> Value | None:
@@ -67,8 +66,8 @@ def path(value: Any) -> str:
 
 
 def truth(value: Any) -> bool:
-    if str(value).lower() in _TRUTHS or (type(value) is int and value in (0, 1)):
-        return _TRUTHS.get(str(value).lower(), bool(value))
+    if str(value).lower() in TRUTHS or (type(value) is int and value in (0, 1)):
+        return TRUTHS.get(str(value).lower(), bool(value))
     raise UsageError(f"expected true or false, not {value!r}")
 
 

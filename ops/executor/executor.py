@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...devices.errors import UsageError, unknown
-from ...devices.units import parse_size
+from ...devices.units import TRUTHS, parse_size
 from ...scheduler.table.sites import Site, Sites
 from ..collectives.regular import NO_CLAIM, collective_named
 from ..collectives.shape import Collective
@@ -15,7 +15,6 @@ from .launch import CollectiveLaunch
 from .rank import Rank
 
 Body = Callable[..., Awaitable[None]]
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +76,8 @@ def _read(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
         return value
     if isinstance(default, tuple | list):
         return type(default)(_read(name, each.strip(), None) for each in value.split(",") if each.strip())
-    if value.lower() in _TRUTHS:
-        return _TRUTHS[value.lower()]
+    if value.lower() in TRUTHS:
+        return TRUTHS[value.lower()]
     for reader in (int, float, parse_size):
         try:
             number = reader(value)

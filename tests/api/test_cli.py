@@ -20,6 +20,15 @@ def _in_the_project(monkeypatch):
     monkeypatch.chdir(ROOT)
 
 
+@pytest.mark.parametrize(("word", "truth"), [("ON", True), ("yes", True), ("off", False), ("False", False)])
+def test_options_and_parameters_take_the_same_words_for_true_and_false(capsys, tmp_path, word, truth):
+    path = tmp_path / "told.py"
+    body = "print(fast, rank.input.address == rank.output.address)"
+    path.write_text(f"import rankloom\n@rankloom.executor()\nasync def f(rank, fast=None): {body}\n")
+    assert invoke(["run", "--in-place", word, str(path), "--param", f"fast={word}", "--ranks", "1"]) == 0
+    assert capsys.readouterr().out.startswith(f"{truth} {truth}\n")
+
+
 def test_json_is_the_librarys_result_and_nothing_else(capsys, tmp_path):
     path = tmp_path / "chatty.py"
     path.write_text("import rankloom\nprint(1)\n@rankloom.executor()\nasync def f(rank, n=1): rank.main.sleep(n)\n")
