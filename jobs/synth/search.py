@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from time import monotonic
@@ -27,6 +28,8 @@ from .options import SynthOptions
 
 #: Within this share of the links' limit, the search ends; or within the second, once a schedule has many transfers.
 _CLOSE_ENOUGH, _CLOSE_ENOUGH_IF_LARGE, _MANY_TRANSFERS = 0.01, 0.02, 2**15
+#: If rings reach this share of the limit, no other peers are tried.
+_ENOUGH_FROM_RINGS = 0.95
 #: More chunks make a longer file, and unequal ones cannot go into MSCCL XML, so they must gain this share of the time.
 _GAIN_OF_MORE, _GAIN_OF_UNEQUAL = 0.003, 0.05
 #: A second channel is tried where latency takes this share of a transfer's time.
@@ -81,11 +84,14 @@ class Search:
     async def run(self, progress: Progress) -> None:
         rungs = [self._options.chunks] if self._options.chunks else ladder(self._collective, self._shape)
         try:
-            for done, pieces in enumerate(rungs):
-                if self._is_close_enough:
+            if self._is_close_enough:
+                return
+            rounds = list(itertools.product(self._neighbourhoods(), rungs))
+            for done, (neighbourhoods, pieces) in enumerate(rounds):
+                if self._is_close_enough or (done == len(rungs) and self._reaches(_ENOUGH_FROM_RINGS)):
                     return
-                progress(done, len(rungs))
-                for neighbours in self._neighbourhoods:
+                progress(done, len(rounds))
+                for neighbours in neighbourhoods:
                     for channels in (1,) if pieces % 2 else (1, 2):
                         await self._try(neighbours, pieces, channels)
         except _OutOfTime:
@@ -95,8 +101,11 @@ class Search:
         if monotonic() > self._deadline:
             raise _OutOfTime
 
-    @functools.cached_property
-    def _neighbourhoods(self) -> list[Neighbours]:
+    def _reaches(self, share: float) -> bool:
+        return self.best is not None and self.best.time_us * share <= self._limit_us
+
+    def _neighbourhoods(self) -> list[list[Neighbours]]:
+        """In stages, each of which tries every number of chunks. Behind switches, rings go first."""
         topology, found, has_switches = self._case.topology, [], False
         for width in (topology.size,) if self._collective == "all_to_all" else _WIDTHS:
             if (neighbours := Neighbours(topology, width)).join_all_ranks:
@@ -108,8 +117,8 @@ class Search:
             found.append(neighbours)
         if has_switches:
             random, is_all_reduce = np.random.default_rng(self._options.seed), self._collective == "all_reduce"
-            found.insert(0, Rings(topology, ring_pairs(topology, is_all_reduce, random, self._checkpoint)))
-        return found
+            return [[Rings(topology, ring_pairs(topology, is_all_reduce, random, self._checkpoint))], found]
+        return [found]
 
     def _to_beat_us(self, pieces: int) -> float:
         if not self.best or self.best.chunks == pieces:
@@ -182,4 +191,4 @@ class Search:
         if time_us < self._to_beat_us(pieces):
             self.best = Candidate(case, time_us, method, pieces)
             margin = _CLOSE_ENOUGH_IF_LARGE if len(schedule.chunk) >= _MANY_TRANSFERS else _CLOSE_ENOUGH
-            self._is_close_enough = time_us * (1 - margin) <= self._limit_us
+            self._is_close_enough = self._reaches(1 - margin)
