@@ -136,7 +136,7 @@ class MoeShape:
 
     def require_runnable(self, topology: Topology) -> None:
         if not self.runs_on(topology):
-            raise Unsupported(f"soc a5 is only planned on {topology.name}; run it with --topology a5:{self.ranks}")
+            raise Unsupported(f"soc a5 is only planned on {topology.name}; run it on the topology a5:{self.ranks}")
         self.require_window(self.soc(topology))
         if (copies := sum(self.tokens) * self.top_k) > _MAX_COPIES:
             raise Unsupported(f"tokens x top_k is {copies:,} on all ranks, and the limit is {_MAX_COPIES:,}")
@@ -183,7 +183,7 @@ def _tokens(params: MoeParams, ranks: int, count: int) -> tuple[int, ...]:
         if not isinstance(count, Usual) and count % params.hidden:
             raise Unsupported(
                 f"count is the elements of x, and {count} is not whole tokens of hidden {params.hidden}; "
-                "or give --param tokens=N"
+                "give another count, or the parameter tokens"
             )
         return (USUAL_TOKENS if isinstance(count, Usual) else count // params.hidden,) * ranks
     if isinstance(given, str):

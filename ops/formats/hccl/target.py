@@ -140,7 +140,7 @@ class _ImportedTest:
             count and 2 * each <= count * factor and (each or not self._in_place)
             for each, factor in zip(used, factors, strict=True)
         ):
-            hint = "; if the two are one buffer, add --in-place" if 0 in used else ""
+            hint = "; if the two are one buffer, run it in place" if 0 in used else ""
             raise _Misfit(
                 f"{claimed.name} does not fit: on {counted(self._size, 'rank')} its input and output are as "
                 f"{factors[0]} to {factors[1]}, but the tasks use {self._extents['INPUT']:,} bytes of INPUT and "

@@ -93,7 +93,7 @@ def _executor(file: str, program: schema.ExportedProgram, options: ImportOptions
         launch.launcher.usage.remembers |= remembers
         launch.launcher.usage.counts_launches |= not repeats
         if launch.number >= len(launches) and not repeats:
-            raise Unsupported(f"{file} holds only {counted(len(launches), 'launch')}; export it with more --launches")
+            raise Unsupported(f"{file} holds only {counted(len(launches), 'launch')}; export it with more launches")
         require_same(file, "count", launch.shape.count, counts[launch.number % len(counts)])
         number = launch.number % len(launches)
         await play(listing, launches[number], rank)

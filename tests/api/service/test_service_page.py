@@ -210,6 +210,18 @@ def test_a_log_needs_its_collective_which_the_next_file_does_not_get(page):
     expect(status(page)).to_have_class("status good")
 
 
+def test_notes_quote_no_flags(page):
+    drop(page, {"copy.log": COPY_LOG})
+    page.locator("#files input").fill("all_gather_v")
+    press(page, "Start")
+    expect(report(page).locator("header")).to_contain_text("does not give the sizes")
+    assert "--" not in report(page).locator("header").inner_text()
+    press(page, "Remove")
+    start(page, "synth", "all_reduce", "dgx1", count=1_000_003, chunks=16)
+    expect(page.locator(".job pre")).to_contain_text("its chunks are unequal")
+    assert "--" not in page.locator(".job pre").inner_text()
+
+
 def test_a_verdict_goes_when_the_form_changes(page):
     for change in (lambda: page.locator("#topology").press("2"), lambda: page.locator("#action").select_option("run")):
         start(page, "check", "all_reduce/ring", "flat:2", count=8)
