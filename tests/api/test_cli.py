@@ -25,7 +25,7 @@ def test_options_and_parameters_take_the_same_words_for_true_and_false(capsys, t
     path = tmp_path / "told.py"
     body = "print(fast, rank.input.address == rank.output.address)"
     path.write_text(f"import rankloom\n@rankloom.executor()\nasync def f(rank, fast=None): {body}\n")
-    assert invoke(["run", "--in-place", word, str(path), "--param", f"fast={word}", "--ranks", "1"]) == 0
+    assert invoke(["run", "--in-place", word, str(path), "--param", f"fast={word}", "--topology", "flat:1"]) == 0
     assert capsys.readouterr().out.startswith(f"{truth} {truth}\n")
 
 
