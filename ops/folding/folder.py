@@ -17,7 +17,7 @@ from ...scheduler.table.entries import Action
 from ...scheduler.table.handles import Buffer
 from ...scheduler.table.kinds import Kind, Option
 from ...scheduler.table.schedule import FoldedCollective, Schedule
-from ...scheduler.table.storage import MAX_TASKS, TooManyTasks
+from ...scheduler.table.storage import MAX_TASKS
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
 from .own import Neighbours, OwnAlgorithm
@@ -111,8 +111,9 @@ class Folder:
         alignment = self._table.topology.machine.device.align_bytes
         if not alignment:
             return True
-        wholes = [max(buffers, key=len)] if buffers[0].region is buffers[-1].region else buffers
-        return not any(whole.address % alignment for whole in wholes)
+        smaller, larger = min(buffers, key=len), max(reversed(buffers), key=len)
+        lies_within = larger.address <= smaller.address < larger.address + larger.size_bytes
+        return not any(whole.address % alignment for whole in ([larger] if lies_within else buffers))
 
     def fold(self, job: Job, communicator: int, *, is_target: bool = False) -> FoldedCollective | None:
         """`communicator` is a number that only collectives which run one after another on the same ranks share."""
@@ -139,7 +140,7 @@ class Folder:
     def _plan(self, job: Job, what: Hashable, is_target: bool) -> Plan | None:
         if (key := (what, _placement(job) if job.executor.repeatable else job.ranks)) not in self._plans:
             if self._kept_rows > MAX_TASKS:
-                raise TooManyTasks(
+                raise BeyondDevice(
                     f"the first {len(self._plans):,} shapes of collectives have {self._kept_rows:,} tasks when folded, "
                     f"and the limit is {MAX_TASKS:,}; use fewer ranks, or fewer different sizes"
                 )
@@ -197,6 +198,8 @@ class Folder:
             self._own[job.executor] = OwnAlgorithm(job.executor)
         try:
             plan = self._own[job.executor].plan(job, self._neighbours)
+        except BeyondDevice:
+            raise
         except (Unfoldable, UsageError) as why:
             self.keep_in_full(job.executor.name, str(why))
             return None

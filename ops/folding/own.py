@@ -14,10 +14,11 @@ import numpy as np
 from ...devices.errors import UsageError
 from ...scheduler.table.kinds import is_on_notify
 from ...scheduler.table.rows import Rows
+from ...scheduler.table.storage import MAX_TASKS
 from ..executor.executor import Executor
 from ..executor.python_state import PythonState
 from .plans import Plan, is_too_large_to_judge
-from .specimen import Job, Specimen, Unfoldable
+from .specimen import BeyondDevice, Job, Specimen, Unfoldable
 
 _OWN_PACKAGE = __name__.partition(".")[0]
 #: Each pair of them is judged.
@@ -55,6 +56,7 @@ class OwnAlgorithm:
 
     def _plan(self, job: Job, neighbours: "Neighbours") -> Plan:
         if is_too_large_to_judge(job):
+            _require_room_in_full(job)
             raise Unfoldable(f"its launch on {job.size:,} ranks is too large to judge")
         specimen = Specimen(job)
         specimen.cluster.hosts.before_parking.append(_refuse_to_wait)
@@ -127,6 +129,17 @@ class Neighbours:
                 specimen.judge()
                 self._judged.add((signalling, its_signalling))
         known[signalling] = job
+
+
+def _require_room_in_full(job: Job) -> None:
+    """In full it would be refused only once all its members had run. A root or a leaf may differ from the rest."""
+    specimen = Specimen(job)
+    tasks = min(len(specimen.queue([member])) for member in (0, job.size // 2, job.size - 1)) * job.size
+    if tasks > MAX_TASKS:
+        raise BeyondDevice(
+            f"{job.executor.name} on {job.size:,} ranks has about {tasks:,} tasks, which are too many to judge and "
+            f"fold, and the limit is {MAX_TASKS:,}; use a smaller group, or a built-in algorithm"
+        )
 
 
 def _refuse_to_wait() -> None:

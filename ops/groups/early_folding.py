@@ -12,7 +12,7 @@ from ..algorithms.selector import usual_algorithm
 from ..collectives.regular import COLLECTIVES
 from ..collectives.shape import Shape
 from ..folding.folder import FOLDABLE, Folder
-from ..folding.specimen import Job
+from ..folding.specimen import BeyondDevice, Job
 from .buffers import lie_in_place
 from .calls import Call, Terms
 from .communicator import Communicator, PendingCollective
@@ -73,6 +73,8 @@ class EarlyFolding:
         if key not in self._folds:
             try:
                 self._folds[key] = self._new_fold(communicator, terms, in_place)
+            except BeyondDevice:
+                raise
             except UsageError:  # it is raised again, with its place, when all members have called
                 self._folds[key] = None
         return self._folds[key]

@@ -216,3 +216,16 @@ def test_a_send_is_folded_unless_it_has_memory_of_its_own(staged):
 
     result = folded_like_full(lambda: program, rankloom.run_sync)
     assert result.ok and ("memory of its own" in why_in_full(result) if staged else result.folded)
+
+
+def test_one_that_cannot_fit_is_refused_at_its_first_call():
+    began = []
+
+    @rankloom.program(topology="h100:4096", data=False, launches=1)
+    async def program(rank):
+        began.append(rank.id)
+        rank.group().all_gather(rank.alloc(64 * rank.size), rank.alloc(64), algorithm=own_ring)
+
+    with pytest.raises(rankloom.UsageError, match="too many to judge and fold"):
+        rankloom.run_sync(program, detail="folded")
+    assert began == [0]

@@ -109,3 +109,14 @@ def test_a_device_has_the_same_limits(limit, words):
             run(28, detail)
     roomy = run(1000, "folded")
     assert roomy.folded and np.isclose(roomy.time_us, run(1000, "full").time_us)
+
+
+@pytest.mark.parametrize("first", [2**21, 2**21 + 1])
+def test_an_output_in_the_allocation_of_its_input_pays_for_being_unaligned(first):
+    @rankloom.program(topology="a2:8", data=False, launches=1)
+    async def program(rank):
+        whole = rank.alloc(2**22)
+        rank.group().all_reduce(whole[: 2**20], output=whole[first : first + 2**20], algorithm="ring").wait()
+
+    full, folded = (rankloom.run_sync(program, detail=each) for each in ("full", "folded"))
+    assert np.isclose(folded.time_us, full.time_us) and bool(folded.folded) == (first % 2 == 0)
