@@ -16,6 +16,7 @@ import sys
 import sysconfig
 import types
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ from .executor import Executor
 _MOST_OBJECTS = 100_000
 _MOST_ARRAY_BYTES = 2**24
 _LIBRARY_FOLDERS = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_OWN_PACKAGE = __name__.partition(".")[0]
+#: Libraries may come from another environment too, through `PYTHONPATH` or a `.pth` file.
+_INSTALLED_IN = frozenset(("site-packages", "dist-packages"))
+#: Their state is that of the run itself, so putting it back would hang the run.
+_OWN_PACKAGES = (__name__.partition(".")[0], "trio")
 _IMMUTABLE = frozenset((int, float, str, bytes, bool, type(None)))
 _UNSET = object()
 
@@ -194,12 +198,13 @@ class PythonState:
     def _is_users(self, module_name: str | None) -> bool:
         """Whether a module is the executor's own, or else neither Rankloom's, Python's nor an installed library's."""
         package = str(module_name).partition(".")[0]
-        if package == _OWN_PACKAGE:
+        if package in _OWN_PACKAGES:
             return False
         if package == str(self._home).partition(".")[0]:
             return True
         file = getattr(sys.modules.get(str(module_name)), "__file__", None) or ""
-        return package not in sys.stdlib_module_names and not file.startswith(_LIBRARY_FOLDERS)
+        is_installed = file.startswith(_LIBRARY_FOLDERS) or not _INSTALLED_IN.isdisjoint(Path(file).parts)
+        return package not in sys.stdlib_module_names and not is_installed
 
 
 def _differ(values: list[Any], others: list[Any]) -> bool:

@@ -1,5 +1,8 @@
 """What a folded collective could hide by having no tasks: values, writes to its input, and a device's limits."""
 
+import sys
+import types
+
 import numpy as np
 import pytest
 from random_programs import own_ring
@@ -120,3 +123,22 @@ def test_an_output_in_the_allocation_of_its_input_pays_for_being_unaligned(first
 
     full, folded = (rankloom.run_sync(program, detail=each) for each in ("full", "folded"))
     assert np.isclose(folded.time_us, full.time_us) and bool(folded.folded) == (first % 2 == 0)
+
+
+def test_starting_over_leaves_alone_a_library_from_another_environment(monkeypatch):
+    library = types.ModuleType("library")
+    library.__file__, library.calls = "/other/lib/site-packages/library.py", []
+    monkeypatch.setitem(sys.modules, "library", library)
+    own_calls = []
+
+    @rankloom.program(topology="flat:2", data=False, launches=1)
+    async def program(rank):
+        library.calls.append(rank.id)
+        own_calls.append(rank.id)
+        buffer = rank.alloc(1)
+        rank.main.fill(buffer, [1.0])
+        rank.group().all_reduce(buffer).wait()
+        await rank.main.fetch(buffer)
+
+    assert rankloom.run_sync(program, detail="folded").ok
+    assert (own_calls, library.calls) == ([0, 1], [0, 1, 0, 1])
