@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence, Set
 
 import msgspec
@@ -20,7 +20,7 @@ from ...scheduler.table.schedule import FoldedCollective, Schedule
 from ...scheduler.table.storage import MAX_TASKS
 from ..executor.executor import Executor
 from ..executor.launch import CollectiveLaunch, Launchable, Launcher
-from .own import Neighbours, OwnAlgorithm
+from .own_launches import OwnLaunches
 from .plans import FEW_RANKS, Plan, estimate, is_slow_to_time, is_too_large_to_judge, plan_from_sample, plan_in_full
 from .restrictions import Restrictions, StartOver
 from .specimen import BeyondDevice, Job, Unfoldable
@@ -35,9 +35,6 @@ _ROOTED = frozenset(("broadcast", "reduce", "scatter", "gather"))
 SLOW_TASKS = 2_000_000
 #: With fewer launches, judging a target's one shape apart saves too little.
 _MANY_LAUNCHES = 8
-#: On average, so many values of Python state are compared each time that a program stops.
-_WATCHED_VALUES = 1000
-_SOME_IN_FULL = "some of its calls cannot be folded"
 
 
 class Folder:
@@ -48,9 +45,8 @@ class Folder:
     ) -> None:
         self._launcher, self._table, self.restrictions = launcher, launcher.cluster.table, restrictions
         self._launches_judged, self._unfolded, self._seeded = 2 if replay.thorough else 1, unfolded, bool(replay.seed)
-        self.is_on = self._is_on_from_start = always or restrictions.from_start
-        #: Whether it has folded something that the restrictions have since come to forbid.
-        self.must_start_over = False
+        self.is_on = always or restrictions.from_start
+        restrictions.are_broken = False
         #: Whether the run is to be judged for every interleaving.
         self.is_thorough = replay.thorough
         #: Whether folded collectives give their outputs values.
@@ -67,10 +63,7 @@ class Folder:
         self._schedules: set[Schedule] = set()
         self._rooted_tasks = self._kept_rows = 0
         self._delivered: set[CollectiveLaunch] = set()
-        self._own: dict[Executor, OwnAlgorithm] = {}
-        self._neighbours, self._stops = Neighbours(), 0
-        #: By the name of an algorithm of one's own: the communicators on which it has been folded, and run in full.
-        self._folded_on, self._in_full_on = defaultdict[str, set[int]](set), defaultdict[str, set[int]](set)
+        self.own = OwnLaunches(restrictions, launcher.note, from_start=self.is_on)
 
     def expect(self, tasks: int) -> None:
         """The run would have at least about so many tasks in full."""
@@ -90,7 +83,7 @@ class Folder:
         if may_fold and all(self.is_aligned(buffers[:2]) for _, buffers in launch.members):
             folded = self.fold(job, first.main.id, is_target=launch.borrowed)
         if not folded and not executor.repeatable:
-            self._note_in_full(executor.name, first.main.id)
+            self.own.note_in_full(executor.name, first.main.id)
         return folded
 
     def _may_fold_rooted(self, job: Job) -> bool:
@@ -134,8 +127,11 @@ class Folder:
                 folded = self._table.add_folded(plan.schedule, job.ranks, communicator, job.executor.name)
                 self._folded[key] = folded
                 if not job.executor.repeatable:
-                    self._folded_on[job.executor.name].add(communicator)
+                    self.own.note_folded(job.executor.name, communicator)
         return self._folded[key]
+
+    def _may_fold_own(self, job: Job, communicator: int) -> bool:
+        return self.is_on and self._unfolded.isdisjoint(job.ranks) and self.own.may_fold(job, communicator)
 
     def _plan(self, job: Job, what: Hashable, is_target: bool) -> Plan | None:
         if (key := (what, _placement(job) if job.executor.repeatable else job.ranks)) not in self._plans:
@@ -161,7 +157,7 @@ class Folder:
 
     def _new_plan(self, job: Job, is_target: bool) -> Plan | None:
         if not job.executor.repeatable:
-            return self._own_plan(job)
+            return self.own.plan(job)
         cluster, is_alone = self._launcher.cluster, is_target and not self._seeded
         timed = cluster.timeline.timed
         if is_too_large_to_judge(job) or (timed and is_alone and is_slow_to_time(job)):
@@ -170,63 +166,10 @@ class Folder:
         is_slow = is_target and launches >= _MANY_LAUNCHES and launches * estimate(job).tasks > SLOW_TASKS
         return plan_in_full(job, self._launches_judged) if self.is_on or is_slow else None
 
-    # An algorithm of one's own is folded in all its launches on a communicator, or in none: nothing would judge what a
-    # launch in full does to a folded one beside it.
-
-    def _may_fold_own(self, job: Job, communicator: int) -> bool:
-        name = job.executor.name
-        if not self.is_on or name in self.restrictions.in_full or not self._unfolded.isdisjoint(job.ranks):
-            return False
-        if job.shape.op == "avg":
-            self.keep_in_full(name, "it divides for an average")
-            return False
-        if communicator not in self._in_full_on[name]:
-            return True
-        if self._is_on_from_start:
-            self.keep_in_full(name, _SOME_IN_FULL)
-        else:
-            self.restrictions.from_start = self.must_start_over = True
-        return False
-
-    def _note_in_full(self, name: str, communicator: int) -> None:
-        self._in_full_on[name].add(communicator)
-        if communicator in self._folded_on[name]:
-            self.keep_in_full(name, _SOME_IN_FULL)
-
-    def _own_plan(self, job: Job) -> Plan | None:
-        if job.executor not in self._own:
-            self._own[job.executor] = OwnAlgorithm(job.executor)
-        try:
-            plan = self._own[job.executor].plan(job, self._neighbours)
-        except BeyondDevice:
-            raise
-        except (Unfoldable, UsageError) as why:
-            self.keep_in_full(job.executor.name, str(why))
-            return None
-        for note in self._own[job.executor].notes:
-            self._launcher.note(note)
-        return plan
-
-    def keep_in_full(self, name: str, why: str) -> None:
-        """Fold no launch of this algorithm of one's own."""
-        self.restrictions.in_full.setdefault(name, why)
-        self.must_start_over |= bool(self._folded_on[name])
-
-    def watch_state(self, *, surely: bool = False) -> None:
-        """Call it when a program ends or waits, which is when the launches that it has called would be queued."""
-        self._stops += 1
-        for own in self._own.values():
-            is_due = surely or not self._stops % (1 + own.state_size // _WATCHED_VALUES)
-            if is_due and own.executor.name not in self.restrictions.in_full:
-                try:
-                    own.require_same_state()
-                except Unfoldable as why:
-                    self.keep_in_full(own.executor.name, str(why))
-
     def require_sound(self) -> None:
         """Raise `StartOver` if it has folded something that it should not have."""
-        self.watch_state(surely=True)
-        if self.must_start_over:
+        self.own.watch_state(surely=True)
+        if self.restrictions.are_broken:
             raise StartOver
 
     def _require_values(self) -> None:
@@ -264,8 +207,7 @@ class Folder:
         launches = Counter[Folded]()
         for folded in self._table.folded:
             job, plan = plans[folded.schedule]
-            assumed = job.executor in self._own and not self._own[job.executor].is_imported
-            judged = plan.judged_ranks, plan.timed_ranks, assumed
+            judged = plan.judged_ranks, plan.timed_ranks, self.own.is_assumed_repeatable(job.executor)
             shape = Folded(str(job.collective.name), folded.name, job.size, job.shape.count, 0, *judged)
             launches[shape] += int(tasks[folded.first_member])
         return [msgspec.structs.replace(shape, launches=count) for shape, count in launches.items()]

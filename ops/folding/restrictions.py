@@ -26,6 +26,8 @@ class Restrictions:
     late: set[Hashable] = field(default_factory=set)
     #: The algorithms of one's own that stay in full, by name, each with the reason.
     in_full: dict[str, str] = field(default_factory=dict)
+    #: Whether the present attempt has folded something that these have since come to forbid.
+    are_broken: bool = False
 
     @property
     def notes(self) -> list[str]:

@@ -132,7 +132,7 @@ class Dispatcher:
         """A program has ended, or is about to wait."""
         self.settle()
         if self.folder:
-            self.folder.watch_state()
+            self.folder.own.watch_state()
 
     def communicator(self, key: Hashable, ranks: tuple[int, ...], title: str, *, pair: bool) -> Communicator:
         if key not in self.communicators:
@@ -223,7 +223,7 @@ class Dispatcher:
             remember(self._agreed, calls, whole, _MOST_AGREED)
         is_own = not whole.algorithm.repeatable
         if is_own and self.folder and self.folder.is_on and len({call.terms.algorithm for call in calls}) > 1:
-            self.folder.keep_in_full(whole.algorithm.name, "each rank defines it anew")
+            self.folder.own.keep_in_full(whole.algorithm.name, "each rank defines it anew")
         launch = communicator.launch(whole)
         for member, streams in enumerate(communicator.streams):
             algorithm = calls[member].terms.algorithm or whole.algorithm

@@ -46,7 +46,7 @@ class EarlyFolding:
             return None
         if manner != pending.manner:
             self._folder.restrictions.late.add((terms.operation, terms.count, terms.type))
-            self._folder.must_start_over |= pending.folded is not None
+            self._folder.restrictions.are_broken |= pending.folded is not None
         elif pending.folded is None and self._folder.is_on and arrangement is not Arrangement.OTHER:
             pending.folded = self._fold(pending.communicator, terms, arrangement is Arrangement.IN_PLACE)
             pending.terms = pending.folded and terms
