@@ -200,10 +200,14 @@ class Dispatcher:
                     self._hand(pending.communicator.streams[member], Part(pending.folded, member, issued))
             pending.started = True
 
+    def _note_queued(self, streams: GroupStreams, issued: IssuedCall) -> None:
+        """The call's rows come next in the table."""
+        issued.first_task = len(self._cluster.table)
+        self.queued[streams.queuer].append(issued)
+
     def _queue_folded(self, streams: GroupStreams, folded: FoldedCollective, member: int, issued: IssuedCall) -> None:
         table, stream, site = self._cluster.table, streams.main.id, issued.site
-        issued.first_task = len(table)
-        self.queued[streams.queuer].append(issued)
+        self._note_queued(streams, issued)
         # The happens-before graph orders a folded call by the tasks at its two ends, so for a check those touch.
         touches = touches_of(issued.call, issued.rank)
         at_ends, within = (touches, ()) if self.folder and self.folder.is_thorough else ((), touches)
@@ -263,8 +267,7 @@ class Dispatcher:
         self, streams: GroupStreams, launch: CollectiveLaunch, algorithm: Executor, member: int, issued: IssuedCall
     ) -> None:
         main, table = streams.main, self._cluster.table
-        issued.first_task = len(table)
-        self.queued[streams.queuer].append(issued)
+        self._note_queued(streams, issued)
         main.queue(issued.site, Kind.EVENT_WAIT, ref=issued.may_start.id, amount=NONE)
         try:
             await launch.queue(member, algorithm, site=issued.site)

@@ -5,8 +5,6 @@ import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-import msgspec
-
 from ...devices.elements import reduction_name
 from ...devices.errors import UsageError, unknown
 from ...scheduler.stream import Stream
@@ -174,8 +172,8 @@ class Group:
             raise unknown(f"argument of {operation}", name, sorted(How.__optional_keys__))
         size = 2 if operation == "send_recv" else self.size
         algorithm, params = algorithm_for(operation, how.get("algorithm"), how.get("params"), size)
-        usual = _usual_terms.__wrapped__(operation, count, dtype, op, root)
-        return msgspec.structs.replace(usual, algorithm=algorithm, parameters=params)
+        reduction = None if op is None else reduction_name(op)
+        return Terms(operation, count, dtype, reduction, root, algorithm, params)
 
     def _even(
         self, name: str, how: How, input: Side, output: Side, *, op: str | None = None, root: int | None = None
